@@ -50,8 +50,13 @@ def find_activation(activation: Activation, argument: str = "activation") -> Fun
     return choice(argument, activation, ACTIVATIONS, ", or any function of z")
 
 
-def activation_name(activation: Activation) -> str:
-    """The name in ACTIVATIONS, or else the callable's own."""
+def built_in_name(activation: Activation) -> str | None:
+    """The name in ACTIVATIONS, or None for a user's own function, whatever that is called."""
     function = find_activation(activation)
-    known = [name for name, ours in ACTIVATIONS.items() if ours is function]
-    return known[0] if known else getattr(function, "__name__", type(function).__name__)
+    return next((name for name, ours in ACTIVATIONS.items() if ours is function), None)
+
+
+def activation_name(activation: Activation) -> str:
+    """A label: the name in ACTIVATIONS, or else the callable's own."""
+    own = getattr(activation, "__name__", type(activation).__name__)
+    return built_in_name(activation) or own

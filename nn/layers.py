@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nn.activations import ACTIVATIONS, Activation, activation_name, find_activation
+from nn.activations import ACTIVATIONS, Activation, activation_name, built_in_name, find_activation
 from nn.checks import choice, positive_integer
 from nn.data import Array, as_numbers, check_columns
 from nn.module import Module
@@ -58,7 +58,7 @@ class Dense(Module):
         self.inputs = positive_integer("inputs", inputs)
         self.outputs = positive_integer("units", units)
         self.activation = activation
-        if self.activation_name == "softmax" and units == 1:
+        if built_in_name(activation) == "softmax" and units == 1:
             raise ValueError("softmax over one unit is always 1: use 'sigmoid', or more units.")
         if np.dtype(dtype) not in (np.float32, np.float64):
             raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
@@ -179,6 +179,8 @@ class MLP(Module):
         x = x[:, None] if x.ndim == 1 else x
         check_columns("X", x, self.inputs, "input")
         rows = max(256, 2**15 // max(self.sizes))  # few enough for each layer to stay in cache
+        if len(x) > rows and not is_built_in(self):
+            rows = len(x)  # a user's code may compare rows with each other
         with no_grad():
             parts = [unwrap(self(wrap(x[i : i + rows]))) for i in range(0, len(x), rows)]
         return np.concatenate(parts)
@@ -186,6 +188,34 @@ class MLP(Module):
     def __repr__(self) -> str:
         *hidden, output = (layer.activation_name for layer in self.layers)
         return f"MLP({self.sizes}, hidden={hidden}, output={output!r})"
+
+
+def inherits(module: Any, base: type, *methods: str) -> bool:
+    """Whether `module` is a `base` with these methods as they are: not overridden or replaced."""
+    return isinstance(module, base) and all(
+        getattr(module, name) == getattr(base, name).__get__(module) for name in methods
+    )
+
+
+def last_layer(net: Any) -> Dense | None:
+    """The layer whose output is the prediction, if no user's code runs after its activation."""
+    last = net.layers[-1] if inherits(net, MLP, "__call__", "forward") else net
+    return last if inherits(last, Dense, "__call__", "forward") else None
+
+
+def _stack(net: Any) -> list[Any]:
+    return net.layers if inherits(net, MLP, "__call__", "forward", "trace") else [net]
+
+
+def is_plain(net: Any) -> bool:
+    """Whether `net` is an MLP or a Dense whose every layer is f(x @ weight − threshold)."""
+    methods = "__call__", "forward", "net_input", "activate"
+    return all(inherits(layer, Dense, *methods) for layer in _stack(net))
+
+
+def is_built_in(net: Any) -> bool:
+    """Whether `net` is plain and has our own activations, so that it runs no code of a user's."""
+    return is_plain(net) and all(built_in_name(layer.activation) for layer in _stack(net))
 
 
 def hidden_sizes(inputs: int, outputs: int) -> list[int]:

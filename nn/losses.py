@@ -15,11 +15,13 @@ import numpy as np
 import tinygraph as tg
 from nn.checks import positive_number
 from tinygraph.operand import Function, Value
+from tinygraph.ops.activations import _softmax
 from tinygraph.tensor import unwrap
 from tinygraph.values import as_array
 
 LOSSES: dict[str, Function] = {}
 TAO_MIN_ROWS = 16
+_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", _softmax: "categorical"}
 
 
 def _loss(formula: Function) -> Function:
@@ -114,28 +116,33 @@ def _times_log(x: Value, y: Value) -> Value:
     return x * np.log(np.where((x == 0) & (y == 0), 1, y))
 
 
+def _input_of(prediction: Value, net_input: Value) -> Value:
+    """What a sigmoid or softmax was applied to. After σ(3z) that is not the net input z."""
+    if prediction.inputs:
+        return prediction.inputs[0]
+    if net_input is None:  # with no graph, the prediction has not kept its input
+        return None
+    squash = tg.sigmoid if prediction.op is tg.sigmoid else tg.softmax
+    return net_input if np.array_equal(squash(net_input), prediction) else None
+
+
 def _squashing(prediction: Value, net_input: Value, kind: str | None) -> tuple[bool, Value]:
-    """Whether the classes are exclusive, and the net input if a sigmoid or softmax was on it."""
-    op = getattr(getattr(prediction, "op", None), "__name__", None)
-    if op not in ("sigmoid", "softmax"):
-        net_input = None
-    elif net_input is None and prediction.inputs:
-        net_input = prediction.inputs[0]
-    if kind is None:
-        if op not in ("sigmoid", "softmax") and prediction.shape[-1:] not in ((), (1,)):
-            raise ValueError(
-                "The prediction has several columns and is not straight from a sigmoid or a "
-                "softmax, so say what they are: kind='binary' or kind='categorical'."
-            )
-        return op == "softmax", net_input
-    if kind not in ("binary", "categorical"):
+    """Whether the classes are exclusive, and the logits if a sigmoid or softmax shows them."""
+    made_by = _KIND_AFTER.get(getattr(prediction, "op", None))
+    if kind is None and made_by is None and prediction.shape[-1:] not in ((), (1,)):
+        raise ValueError(
+            "The prediction has several columns and is not straight from a sigmoid or a "
+            "softmax, so say what they are: kind='binary' or kind='categorical'."
+        )
+    if kind not in (None, "binary", "categorical"):
         raise ValueError(f"kind must be 'binary' or 'categorical', not {kind!r}.")
-    exclusive = kind == "categorical"
-    return exclusive, net_input if exclusive == (op == "softmax") else None
+    has_logits = made_by is not None and kind in (None, made_by)
+    logits = _input_of(prediction, net_input) if has_logits else None
+    return (kind or made_by) == "categorical", logits
 
 
-def _log_softmax_behind(prediction: Value, net_input: Value) -> Value:
-    return tg.log_softmax(net_input, **(prediction.options or {}))
+def _log_softmax_behind(prediction: Value, logits: Value) -> Value:
+    return tg.log_softmax(logits, **(prediction.options or {}))
 
 
 @_loss
@@ -144,7 +151,7 @@ def cross_entropy(
 ) -> Value:
     """−y ln ŷ − (1 − y) ln(1 − ŷ) after a sigmoid ("binary"); −y ln ŷ after a softmax.
 
-    It works from the net input, so it is exact where ŷ itself has rounded to 0 or 1.
+    It works from that function's own input, so it is exact where ŷ itself has rounded to 0 or 1.
 
     >>> z = tg.Tensor([[-1000.0]], requires_grad=True)
     >>> nn.cross_entropy(tg.sigmoid(z), [[1.0]]).item()

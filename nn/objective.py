@@ -2,53 +2,79 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
 from nn import losses
+from nn.activations import built_in_name
 from nn.checks import choice
 from nn.data import Examples, as_numbers, as_rows, check_columns
-from nn.layers import MLP, Dense
+from nn.layers import Dense, inherits, last_layer
 from nn.module import Module, float_type
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor, observing, wrap
 
 _UNBOUNDED = ("linear", "tanh", "tansig", "relu", "softplus")
+_PREDICTION_NAMES = {
+    name + plural
+    for name in ("y_pred", "y_hat", "yhat", "pred", "prediction", "output")
+    for plural in ("", "s")
+}
+
+
+def _parameters(function: Function) -> list[Parameter]:
+    """A function's own parameters, or those of what it wraps if it only passes `*args` on."""
+    function = function.forward if isinstance(function, Module) else function
+    own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+    passes_on = own and own[0].kind is Parameter.VAR_POSITIONAL
+    return list(inspect.signature(function).parameters.values()) if passes_on else own
 
 
 class Loss:
-    """A loss, by name or as a function, and what it needs in order to be called."""
+    """Always called as (prediction, target), whichever order the function takes them in."""
 
     def __init__(self, loss: str | Function) -> None:
         otherwise = ", or any function of (prediction, target)"
         self.function = loss if callable(loss) else choice("loss", loss, losses.LOSSES, otherwise)
-        self.formula: Any = getattr(self.function, "func", self.function)  # inside a partial
-        self.settings: dict[str, Any] = getattr(self.function, "keywords", {})
+        self.formula: Any = self.function
+        self.settings: dict[str, Any] = {}
+        if isinstance(self.function, functools.partial):
+            self.formula, self.settings = self.function.func, self.function.keywords
         self.name: str = getattr(self.formula, "__name__", type(self.formula).__name__)
-        self.is_ours = self.formula is losses.LOSSES.get(self.name)
-        self.net_input = inspect.signature(self.function).parameters.get("net_input")
+        self.is_ours = any(self.formula is ours for ours in losses.LOSSES.values())
+
+        parameters = _parameters(self.function)
+        self.net_input = next((p for p in parameters if p.name == "net_input"), None)
+        # Keras and scikit-learn write (y_true, y_pred).
+        is_prediction = [p.name in _PREDICTION_NAMES for p in parameters[:2]]
+        self._prediction_second = parameters[1] if is_prediction == [False, True] else None
 
     @property
     def has_several_quantiles(self) -> bool:
-        return np.ndim(self.settings.get("quantile", 0)) > 0
+        return self.formula is losses.pinball and np.ndim(self.settings.get("quantile", 0)) > 0
 
     @property
     def needs_whole_batch(self) -> bool:
         return self.formula is losses.tao and self.settings.get("scale") is None
 
     def __call__(self, prediction: Value, target: Value, net_input: Value = None) -> Value:
-        if self.net_input is None:
-            return self.function(prediction, target)
-        if net_input is not None:
-            return self.function(prediction, target, net_input=net_input)
-        if self.net_input.default is inspect.Parameter.empty:
+        named = {}
+        if self.net_input is not None and net_input is not None:
+            named["net_input"] = net_input
+        elif self.net_input is not None and self.net_input.default is Parameter.empty:
             raise TypeError(
                 "The loss takes net_input, which only nn.MLP and nn.Dense can supply. "
                 "For your own Module, write objective=f(net, x, y)."
             )
-        return self.function(prediction, target)
+        if (second := self._prediction_second) is None:
+            return self.function(prediction, target, **named)
+        if second.kind is Parameter.KEYWORD_ONLY:
+            return self.function(target, **{second.name: prediction}, **named)
+        return self.function(target, prediction, **named)
 
 
 def per_row(result: Value, rows: int | None) -> Tensor:
@@ -121,30 +147,33 @@ class Objective:
         one_hot = " For class labels, pass one-hot rows: np.eye(classes)[labels]."
         if not (self.loss.has_several_quantiles and y.shape[1:] == (1,)):
             check_columns(name, y, self.net.outputs, "output", one_hot * (y.shape[1] == 1))
-        if self.loss.name == "poisson" and y.min() < 0:
+        if self.loss.formula is losses.poisson and y.min() < 0:
             raise ValueError(f"{name} has negative values, but poisson is for counts.")
-        if self.loss.name in ("cross_entropy", "focal"):
+        if self.loss.formula in (losses.cross_entropy, losses.focal):
             if y.min() < 0 or y.max() > 1:
                 raise ValueError(f"{self.loss.name} needs {name} between 0 and 1.{one_hot}")
-            last = self.net.layers[-1] if isinstance(self.net, MLP) else self.net
-            if isinstance(last, Dense) and last.activation_name in _UNBOUNDED:
+            if self._output_activation() in _UNBOUNDED:
                 raise ValueError(
                     f"{self.loss.name} needs probabilities, but the output activation is "
-                    f"{last.activation_name!r}: use output='sigmoid' or 'softmax'."
+                    f"{self._output_activation()!r}: use output='sigmoid' or 'softmax'."
                 )
+
+    def _output_activation(self) -> str | None:
+        """The name of the built-in activation that makes the prediction, if one does."""
+        last = last_layer(self.net)
+        return (
+            built_in_name(last.activation) if last and inherits(last, Dense, "activate") else None
+        )
 
     def _forward(self, x: Value) -> tuple[Value, Value]:
         """The last layer's net input, if the loss wants it and we know it, and the prediction."""
         net: Any = self.net
-        if self.loss.net_input is not None:
-            if type(net).forward is MLP.forward and type(net.layers[-1]).forward is Dense.forward:
-                for layer in net.layers[:-1]:
-                    x = layer(x)
-                net = net.layers[-1]
-            if type(net).forward is Dense.forward:
-                z = net.net_input(x)
-                return z, net.activate(z)
-        return None, net(x)
+        if self.loss.net_input is None or (last := last_layer(net)) is None:
+            return None, net(x)
+        for layer in [] if last is net else net.layers[:-1]:
+            x = layer(x)
+        z = last.net_input(x)
+        return z, last.activate(z)
 
     def _loss_of(self, prediction: Value, y: Value, z: Value) -> Value:
         if prediction.shape == y.shape:

@@ -1,5 +1,7 @@
 """The built-in losses and activations, against their definitions."""
 
+import functools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -97,3 +99,103 @@ def test_activations():
         net = nn.MLP([1, 3], output=name)
         net.layers[0].threshold.data[:] = -z
         assert_allclose(net.predict([[0]])[0], values)
+
+
+def tempered_sigmoid(z):
+    return tg.sigmoid(3 * z)
+
+
+def tempered_softmax(z):
+    return tg.softmax(z / 4)
+
+
+@tg.primitive
+def sigmoid(z):  # not ours, whatever it is called
+    return 1 / (1 + np.exp(-3 * z)), lambda g, y: 3 * g * y * (1 - y)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "loss", ["cross_entropy", lambda p, t, net_input: nn.cross_entropy(p, t, net_input)]
+)
+@pytest.mark.parametrize("output", [tempered_sigmoid, tempered_softmax, sigmoid])
+def test_cross_entropy_fits_the_true_share_whatever_the_output_does(engine, loss, output):
+    shares = [0.73, 0.27] if output is tempered_softmax else [0.73]
+    net = nn.MLP([1, len(shares)], output=output, seed=0)
+    nn.fit(net, [0], [shares], loss=loss, optimizer=nn.LBFGS(), epochs=30, engine=engine)
+    assert_allclose(net.predict([0]), [shares], 1e-6)
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+@pytest.mark.parametrize("loss", [nn.cross_entropy, nn.focal])
+@pytest.mark.parametrize(
+    ("output", "kind"),
+    [
+        (tempered_sigmoid, "binary"),
+        (tempered_softmax, "categorical"),
+        (lambda z: tg.softmax(z, axis=0), "categorical"),
+    ],
+)
+def test_the_net_input_is_not_taken_for_the_logits(tracked, loss, output, kind):
+    logits, targets = table(5, 3, 3)
+    z = tg.Tensor(logits, requires_grad=tracked)
+    assert_allclose(loss(output(z), targets, z).data, loss(output(logits), targets, kind=kind))
+
+
+def test_a_net_input_keeps_cross_entropy_exact_with_no_graph():
+    z = tg.Tensor([[-1000.0]])
+    assert nn.cross_entropy(tg.sigmoid(z), [[1.0]], net_input=z).item() == 1000
+
+
+def test_an_activation_is_not_judged_by_its_name():
+    def linear(z):
+        return tg.sigmoid(z)
+
+    def softmax(z):
+        return z
+
+    assert nn.fit(nn.MLP([1, 1], output=linear), [0], [1], loss="cross_entropy", epochs=1).loss
+    assert nn.MLP([1, 1], output=softmax).predict([0]) == 0
+
+
+def shortfall(prediction, target):
+    return np.maximum(0.9 * (target - prediction), 0.1 * (prediction - target))
+
+
+class Shortfall(nn.Module):
+    def forward(self, y_true, y_pred):
+        return shortfall(y_pred, y_true)
+
+    def method(self, labels, outputs):
+        return shortfall(outputs, labels)
+
+
+def passing_on(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+
+def swapped_by_hand(function):
+    return functools.wraps(function)(lambda p, t: function(t, p))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y_true, y_pred: shortfall(y_pred, y_true),
+        lambda y, y_hat, /: shortfall(y_hat, y),
+        lambda y, *, yhat: shortfall(yhat, y),
+        lambda target, preds, net_input: shortfall(net_input, target) + 0 * preds,
+        functools.partial(lambda scale, t, predictions: scale * shortfall(predictions, t), 1),
+        Shortfall(),
+        Shortfall().method,
+        passing_on(Shortfall().method),
+        swapped_by_hand(Shortfall().method),
+        lambda y, t: shortfall(y, t),
+        lambda y_pred, y_true: shortfall(y_pred, y_true),
+        lambda prediction, output: shortfall(prediction, output),
+    ],
+)
+def test_the_prediction_goes_to_the_parameter_that_is_named_for_it(loss):
+    net = nn.MLP([1, 1], output="linear")
+    assert_allclose(nn.fit(net, [0], [1], loss=loss, epochs=1).loss, 0.9)
+    assert_allclose(nn.signals(net, [0], [1], loss=loss).g, 0.9)

@@ -40,6 +40,7 @@ class Example:
                 outputs.append(z * 1 if output is z else output)  # each needs its own gradient
             # A loss can tell a linear output by its being the net input itself.
             self.is_linear, target = output is z, y.astype(float)
+            self.activate = layer.activate
             net_input = outputs[-1] if self.is_linear else z
             error = per_row(loss(outputs[-1], Tensor(target[None]), net_input), 1).sum()
         gradients = backpropagate(ancestors(error), np.ones((), error.dtype))

@@ -214,10 +214,11 @@ def _loss(loss: Loss, example: Example, as_in_book: bool) -> list[Expr]:
     def run(trace: Trace) -> list[Expr]:
         prediction = trace.variable(s.OUTPUT, values[s.OUTPUT][None])
         z = trace.variable(s.NET_INPUT, values[s.NET_INPUT][None])
+        given = prediction
         if not as_in_book and squashing in ("sigmoid", "softmax"):
-            prediction.op, prediction.options = real.op, real.options
+            given = example.activate(z)
         target = z.another(s.TARGET, values[s.TARGET][None])
-        error = loss(prediction, target, prediction if example.is_linear else z)
+        error = loss(given, target, prediction if example.is_linear else z)
         return pulled_back(np.sum(error), sympy.S.One, prediction, z)
 
     parts = traced(run, {outputs: UNITS})
