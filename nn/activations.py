@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 import numpy as np
@@ -12,10 +13,12 @@ from tinygraph.operand import Function, Value
 
 Activation: TypeAlias = str | Function
 
+_TANSIG_HEIGHT = 1.715904708575539
+
 
 def tansig(z: Value) -> Value:
     """AMORE's scaled tanh, which maps ±1 to about ±1. (MATLAB's `tansig` is plain tanh.)"""
-    return 1.715904708575539 * np.tanh(z * (2 / 3))
+    return _TANSIG_HEIGHT * np.tanh(z * (2 / 3))
 
 
 def linear(z: Value) -> Value:
@@ -41,6 +44,16 @@ ACTIVATIONS: dict[str, Function] = {
     "relu": relu,
     "softplus": softplus,
     "softmax": softmax,
+}
+
+
+# The lowest and highest values that each comes near.
+RANGES: dict[str | None, tuple[float, float]] = {
+    **dict.fromkeys(["sigmoid", "gaussian", "step", "softmax"], (0, 1)),
+    **dict.fromkeys(["relu", "softplus"], (0, math.inf)),
+    "tanh": (-1, 1),
+    "tansig": (-_TANSIG_HEIGHT, _TANSIG_HEIGHT),
+    "linear": (-math.inf, math.inf),
 }
 
 

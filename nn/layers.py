@@ -11,6 +11,7 @@ import numpy as np
 
 from nn.activations import ACTIVATIONS, Activation, activation_name, built_in_name, find_activation
 from nn.checks import choice, positive_integer
+from nn.columns import in_order
 from nn.data import Array, as_numbers, check_columns
 from nn.module import Module
 from tinygraph.limits import check_fits_in_memory
@@ -173,7 +174,7 @@ class MLP(Module):
 
     def predict(self, X: Any) -> Array:
         """The outputs for the rows of `X` (or for one example) as an array, with no graph."""
-        x = as_numbers("X", X, self.layers[0].weight.dtype)
+        x = as_numbers("X", in_order("X", X, self.input_columns), self.layers[0].weight.dtype)
         if x.ndim == 1 and self.inputs != 1:
             return np.asarray(self.predict(x[None])[0])
         x = x[:, None] if x.ndim == 1 else x
@@ -214,8 +215,9 @@ def is_plain(net: Any) -> bool:
 
 
 def is_built_in(net: Any) -> bool:
-    """Whether `net` is plain and has our own activations, so that it runs no code of a user's."""
-    return is_plain(net) and all(built_in_name(layer.activation) for layer in _stack(net))
+    """Whether `net` is plain, of our own classes and activations, and so runs no user's code."""
+    is_ours = type(net) in (MLP, Dense) and is_plain(net)
+    return is_ours and all(type(x) is Dense and built_in_name(x.activation) for x in _stack(net))
 
 
 def hidden_sizes(inputs: int, outputs: int) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nn.columns import in_order
 from nn.data import Array, as_numbers
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, next_serial, no_grad, unwrap, wrap
@@ -26,11 +27,15 @@ class Module:
 
     inputs: int | None = None  # the numbers of columns in and out, where they are known
     outputs: int | None = None
+    input_columns: list[str] | None = None  # their labels, once it is fitted on data frames
+    target_columns: list[str] | None = None
 
     def forward(self, x: Value) -> Value:
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Value:
+        if self.input_columns and args:
+            args = in_order("X", args[0], self.input_columns), *args[1:]
         first = next_serial()
         result = self.forward(*args, **kwargs)
         if isinstance(result, Tensor) and result.serial > first:
@@ -57,7 +62,7 @@ class Module:
 
     def predict(self, X: Any) -> Array:
         """The outputs for the rows of `X` as an array, with no graph."""
-        x = as_numbers("X", X, float_type(self))
+        x = as_numbers("X", in_order("X", X, self.input_columns), float_type(self))
         with no_grad():
             return np.array(unwrap(self(wrap(x[:, None] if x.ndim == 1 else x))))
 

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from nn import losses
-from nn.activations import built_in_name
+from nn.activations import RANGES, built_in_name
 from nn.checks import choice
+from nn.columns import in_order
 from nn.data import Examples, as_numbers, as_rows, check_columns
-from nn.layers import Dense, inherits, last_layer
+from nn.layers import Dense, inherits, is_built_in, last_layer
 from nn.module import Module, float_type
+from nn.penalties import L2, Tradeoff
 from tinygraph.operand import Function, Value
-from tinygraph.tensor import Tensor, observing, wrap
+from tinygraph.tensor import Tensor
 
-_UNBOUNDED = ("linear", "tanh", "tansig", "relu", "softplus")
 _PREDICTION_NAMES = {
     name + plural
     for name in ("y_pred", "y_hat", "yhat", "pred", "prediction", "output")
@@ -120,6 +121,8 @@ class Objective:
     ) -> Examples:
         """The user's data, checked against the network and the loss."""
         dtype = float_type(self.net)
+        X = in_order(prefix + "X", X, self.net.input_columns)
+        Y = in_order(prefix + "Y", Y, self.net.target_columns)
         x = as_rows(prefix + "X", X, dtype, copy=copy)
         if Y is None and self.custom is None:
             raise ValueError(f"{prefix}Y is missing: only objective= can do without targets.")
@@ -152,13 +155,13 @@ class Objective:
         if self.loss.formula in (losses.cross_entropy, losses.focal):
             if y.min() < 0 or y.max() > 1:
                 raise ValueError(f"{self.loss.name} needs {name} between 0 and 1.{one_hot}")
-            if self._output_activation() in _UNBOUNDED:
+            if RANGES.get(self.output_activation(), (0, 1)) != (0, 1):
                 raise ValueError(
                     f"{self.loss.name} needs probabilities, but the output activation is "
-                    f"{self._output_activation()!r}: use output='sigmoid' or 'softmax'."
+                    f"{self.output_activation()!r}: use output='sigmoid' or 'softmax'."
                 )
 
-    def _output_activation(self) -> str | None:
+    def output_activation(self) -> str | None:
         """The name of the built-in activation that makes the prediction, if one does."""
         last = last_layer(self.net)
         return (
@@ -203,28 +206,16 @@ class Objective:
         prediction = prediction[:, None] if prediction.ndim == 1 else prediction
         return per_row(self._loss_of(prediction, y, z), len(x))
 
-    def goes_row_by_row(self, examples: Examples) -> bool:
-        """Whether each row's loss is the same whatever other rows it comes with."""
-        count = 61  # a prime, so that another axis is unlikely to be taken for the rows
-        sample = examples.take(np.linspace(0, len(examples) - 1, count, dtype=int))
-        merges = []
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the network, the loss and the penalty are all our own code."""
+        is_our_penalty = self.penalty is None or type(self.penalty) in (L2, Tradeoff)
+        return self.is_ours and is_our_penalty and is_built_in(self.net)
 
-        # The sample may hide a statistic of the rows, such as a rare class's share. Shapes don't.
-        def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
-            if any(count in np.shape(x) for x in inputs) and count not in result.shape:
-                merges.append(result)
-
-        def values(rows: slice) -> Value:
-            x, y = wrap(sample.x[rows]), wrap(sample.y[rows])
-            return self._values(x, y, must_match_rows=True).data
-
-        try:
-            with observing(watch):
-                whole = values(slice(None))
-            parts = np.concatenate([values(slice(20)), values(slice(20, None))])
-        except (ValueError, IndexError):  # a scalar, or a loss that needs some number of rows
-            return False
-        return not merges and np.allclose(whole, parts, 1e-4, 0, equal_nan=True)
+    @property
+    def goes_row_by_row(self) -> bool:
+        """Whether each row's loss is known to be the same whatever other rows it comes with."""
+        return self.is_built_in and not self.loss.needs_whole_batch
 
     def error(self, x: Value, y: Value, weights: Value = None) -> Tensor:
         """The mean over the rows of the loss."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from nn.checks import fraction, positive_number
+from tinygraph.diagnose import is_library, user_frame
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor
 
@@ -29,6 +31,7 @@ class Optimizer:
     """
 
     default_batch_size: int | None = 1
+    _unclaimed: Sequence[Tensor] = ()
 
     def __init__(self, lr: Rate) -> None:
         rates: Any = lr
@@ -41,6 +44,38 @@ class Optimizer:
     def state(self) -> dict[Tensor, State]:
         return {}
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether this is one of our own rules, as it was written."""
+        return is_library(type(self).__module__) and "update" not in vars(self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # Unpickled or copied apart from its network, it holds copies of the parameters as keys.
+        vars(self).update(attributes, _unclaimed=list(attributes.get("state", ())))
+
+    def prepare(self, parameters: Sequence[Tensor]) -> None:
+        """Give each parameter a state: its own, one restored for the same values, or new."""
+        present = set(parameters)
+        unclaimed = [old for old in self._unclaimed if old not in present]
+        fresh = []
+        for p in parameters:
+            if p in self.state:
+                continue
+            if twins := [old for old in unclaimed if np.array_equal(old.data, p.data)]:
+                self.state[p] = self.state.pop(twins[0])
+                unclaimed = [old for old in unclaimed if old is not twins[0]]
+            else:
+                self.state[p] = tuple(np.array(s, p.dtype) for s in self.start(p.data))
+                fresh.append(p.shape)
+        if self._unclaimed:
+            self._unclaimed = unclaimed
+        if any(self.state[old] and old.shape in fresh for old in unclaimed):
+            warnings.warn(
+                "This optimiser was pickled or copied when the weights had other values, so it "
+                "starts afresh for them. To carry on, save the network at the same time.",
+                stacklevel=user_frame()[1],
+            )
+
     def start(self, parameter: Value) -> State:
         """The state before the first step: a tuple of arrays or numbers."""
         return ()
@@ -52,7 +87,8 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} needs an update method.")
 
     def __repr__(self) -> str:
-        settings = (f"{name}={value!r}" for name, value in vars(self).items() if name != "state")
+        shown = [name for name in vars(self) if name not in ("state", "_unclaimed")]
+        settings = (f"{name}={getattr(self, name)!r}" for name in shown)
         return f"{type(self).__name__}({', '.join(settings)})"
 
 

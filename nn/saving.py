@@ -30,6 +30,7 @@ _PARAMETERS = ("weight", "threshold")
 _LAYER_FIELDS = {"inputs": int, "units": int, "activation": str, "custom": bool}
 _LAYER_FIELDS |= dict.fromkeys(_PARAMETERS, dict)
 _PARAMETER_FIELDS: dict[str, Any] = {"name": str | None, "frozen": bool}
+_COLUMNS: dict[str, Any] = dict.fromkeys(["input_columns", "target_columns"], list | None)
 _USE_PICKLE = "Use pickle or joblib.dump, which keep all of it."
 
 
@@ -68,6 +69,10 @@ def save(
     text = json.dumps(architecture)
     metadata = {"format": FORMAT, "version": str(VERSION), "architecture": text}
     metadata["checksum"] = _checksum(text, arrays)
+    if net.input_columns or net.target_columns:
+        columns = json.dumps({role: getattr(net, role) for role in _COLUMNS})
+        _parsed_columns(columns)
+        metadata |= {"columns": columns, "columns_checksum": _checksum(columns, {})}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -82,8 +87,10 @@ def load(path: str | os.PathLike[str], activations: Mapping[str, Function] | Non
     MLP([2, 5, 1], hidden=['sin'], output='sigmoid')
     """
     try:
-        architecture, arrays = _read(path)
-        return _build(architecture, arrays, activations or {})
+        architecture, arrays, columns = _read(path)
+        net = _build(architecture, arrays, activations or {})
+        vars(net).update(columns)
+        return net
     except ValueError as error:
         raise ValueError(f"Can't load {os.fspath(path)!r}: {error}.") from None
 
@@ -117,7 +124,7 @@ def _check_is_like(plain: Module, part: Any) -> None:
             f"nn.save holds nn.MLP and nn.Dense only: the code of {type(part).__name__} "
             f"would be lost. {_USE_PICKLE}"
         )
-    if added := sorted(vars(part).keys() - vars(plain).keys()):
+    if added := sorted(vars(part).keys() - vars(plain).keys() - _COLUMNS.keys()):
         raise ValueError(f"nn.save would lose the added attributes {added}. {_USE_PICKLE}")
 
 
@@ -194,8 +201,8 @@ def _check_arrays(architecture: dict[str, Any], arrays: dict[str, Array]) -> Non
             raise ValueError(f"{key} holds NaN or infinity")
 
 
-def _checksum(architecture: str, arrays: dict[str, Array]) -> str:
-    checksum = zlib.crc32(architecture.encode())
+def _checksum(text: str, arrays: dict[str, Array]) -> str:
+    checksum = zlib.crc32(text.encode())
     for key in sorted(arrays):
         checksum = zlib.crc32(arrays[key].data, checksum)
     return f"{checksum:08x}"
@@ -204,7 +211,7 @@ def _checksum(architecture: str, arrays: dict[str, Array]) -> str:
 # From a file to a network.
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array]]:
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array], dict[str, Any]]:
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError("it is not an ordinary file")
     try:
@@ -221,7 +228,26 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Array
     _check_arrays(architecture, arrays)
     if metadata.get("checksum") != _checksum(metadata["architecture"], arrays):
         raise ValueError("it is damaged: its contents don't match its checksum")
-    return architecture, arrays
+    if "columns" not in metadata and "columns_checksum" not in metadata:
+        return architecture, arrays, {}
+    if metadata.get("columns_checksum") != _checksum(metadata.get("columns", ""), {}):
+        raise ValueError("it is damaged: its columns don't match their checksum")
+    return architecture, arrays, _parsed_columns(metadata.get("columns", ""))
+
+
+def _parsed(what: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError(f"its {what} is missing, or is not valid JSON") from None
+
+
+def _parsed_columns(text: str) -> dict[str, Any]:
+    columns: dict[str, Any] = _parsed("record of columns", text)
+    _check_fields("the record of columns", columns, _COLUMNS)
+    if not all(isinstance(label, str) for labels in columns.values() for label in labels or ()):
+        raise ValueError("a column's label is not text")
+    return columns
 
 
 def _architecture(metadata: dict[str, str]) -> Any:
@@ -234,10 +260,7 @@ def _architecture(metadata: dict[str, str]) -> Any:
             f"its format version is {version!r:.20}, but this tinygraph reads version {VERSION}"
             + ": upgrade tinygraph to read newer files" * is_newer
         )
-    try:
-        architecture = json.loads(metadata.get("architecture", ""))
-    except (ValueError, RecursionError):
-        raise ValueError("its architecture is missing, or is not valid JSON") from None
+    architecture = _parsed("architecture", metadata.get("architecture", ""))
     _check_architecture(architecture)
     return architecture
 

@@ -17,10 +17,18 @@ from tinygraph.tensor import Tensor, unwrap
 _LIBRARIES = ("tinygraph", "nn", "numpy", "contextlib", "functools")
 
 
+def is_library(module: Any) -> bool:
+    """Whether the module of this name is ours, or one that our own code runs through."""
+    return str(module).split(".")[0] in _LIBRARIES
+
+
 def user_frame() -> tuple[FrameType, int]:
-    """The innermost frame that is not the library's own, and its `stacklevel` for a warning."""
+    """The innermost frame of the user's own code, and its `stacklevel` for a warning."""
     frame, level = sys._getframe(), 0
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+    while frame.f_back:
+        package = str(frame.f_globals.get("__name__")).split(".")[0]
+        if not (is_library(package) or package in sys.stdlib_module_names):
+            break
         frame, level = frame.f_back, level + 1
     return frame, level
 

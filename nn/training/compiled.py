@@ -6,42 +6,30 @@ are written back only if they are finite.
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nn.data import Array, Examples, is_finite
-from nn.module import contents
-from nn.optimizers import State
+from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, State
 from nn.training.eager import BatchFunction, EagerEngine, add_share
+from nn.training.parameters import UntrainedTensorError
 from nn.training.problem import Problem
 from tinygraph.batches import Batches
 from tinygraph.compiler import Loop, NotCompilable
+from tinygraph.compiler.record import Recording
 from tinygraph.diagnose import user_frame
 from tinygraph.operand import Value
-from tinygraph.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tinygraph.compiler.effects import Effects
 
 
-@contextmanager
-def _attributes_restored(problem: Problem) -> Iterator[None]:
-    """Undo what recording does to a module or optimiser that keeps counts or running values."""
-    found = [x for _, x in contents(problem.net)]
-    tensors = [(x, x.data) for x in found if isinstance(x, Tensor)]
-    owners = [x for x in (*found, problem.optimizer) if not isinstance(x, Tensor)]
-    saved = [(vars(owner), dict(vars(owner))) for owner in owners]
-    try:
-        yield
-    finally:
-        for tensor, data in tensors:
-            tensor.data = data
-        for attributes, before in saved:
-            for name in attributes.keys() - before.keys():
-                del attributes[name]
-            attributes.update(before)
+# With these rules, a gradient that is not finite always gives a weight that is not.
+_PROPAGATING = (SGD, Momentum, AdaptiveRate, Adam)
 
 
 class CompiledEngine(EagerEngine):
@@ -53,10 +41,12 @@ class CompiledEngine(EagerEngine):
         self.absorb = False  # compiled with masks only once a NaN has shown up, as the sweep is
         self.loops: dict[Any, Loop] = {}
         self.layout = self._layout()  # what the loops were made for
+        self.effects = self._effects()
 
     def refresh(self) -> None:
         super().refresh()
         before, self.layout = self.layout, self._layout()
+        self.effects = self._effects()
         if self.layout != before:
             self.loops.clear()
         with self._or_eagerly():
@@ -65,6 +55,24 @@ class CompiledEngine(EagerEngine):
 
     def close(self) -> None:
         self.loops.clear()  # their steps refer back to us, so they would wait for the collector
+        self.effects = None
+
+    def _effects(self) -> Effects | None:
+        """What watches the user's code in a step, if there is any."""
+        problem = self.problem
+        if problem.is_built_in:
+            return None
+        from tinygraph.compiler.effects import Effects
+
+        return Effects([problem.objective, problem.optimizer], problem.parameters)
+
+    def _watch(self, record: Callable[[], Recording]) -> Recording:
+        return self.effects.record(record) if self.effects else record()
+
+    @property
+    def _leaves_values(self) -> bool:
+        """Whether a step keeps something, such as `self.h = …`, that only Python can set."""
+        return self.effects is not None and self.effects.leaves_values
 
     def _layout(self) -> list[Any]:
         pairs = zip(self.problem.parameters, self.problem.states())
@@ -73,9 +81,10 @@ class CompiledEngine(EagerEngine):
     @contextmanager
     def _or_eagerly(self) -> Iterator[None]:
         try:
-            with _attributes_restored(self.problem):
-                yield
+            yield
         except NotCompilable as reason:
+            if isinstance(reason.__cause__, UntrainedTensorError):  # no engine would help
+                raise reason.__cause__ from None
             if self.insist:
                 raise NotCompilable(f"The step can't be compiled, because {reason}.") from reason
             warnings.warn(
@@ -98,11 +107,16 @@ class CompiledEngine(EagerEngine):
 
         def on_placeholders(state: list[Value], batch: list[Value]) -> Any:
             with self.problem.holding(state):  # state starts with the parameters' values
-                return step(state, batch)
+                result = step(state, batch)
+                if any(p.data is not x for p, x in zip(self.problem.parameters, state)):
+                    raise NotCompilable("it assigns to a parameter; do that in a callback")
+                return result
 
         if key not in self.loops and self.name == "compiled":
             with self._or_eagerly():
-                self.loops[key] = Loop(on_placeholders, state, examples.arrays, batches)
+                self.loops[key] = Loop(
+                    on_placeholders, state, examples.arrays, batches, self._watch
+                )
         loop = self.loops.get(key)
         for own, value in zip(loop.state if loop else (), state):
             own[...] = value
@@ -126,24 +140,10 @@ class CompiledEngine(EagerEngine):
     def _training_step(self, flat: list[Value], batch: list[Value]) -> tuple[Value, list[Value]]:
         _, rates, states = self._parts(flat)
         loss, gradients = self.problem.gradients(batch, self.absorb)
-        if self._hides_bad_gradients:
+        if type(self.problem.optimizer) not in _PROPAGATING:  # a bad gradient might go unseen
             loss = loss + sum(np.sum(0 * gradient) for gradient in gradients)
         values, states = self.problem.updated(gradients, states, rates)
         return loss, [*values, *rates, *(x for state in states for x in state)]
-
-    @functools.cached_property
-    def _hides_bad_gradients(self) -> bool:
-        """Whether a NaN or infinite gradient might leave a weight finite, and so go unseen."""
-        optimizer, value = self.problem.optimizer, np.ones((2, 2))
-        state = tuple(np.asarray(x, float) for x in optimizer.start(value))
-        try:
-            trials = [
-                optimizer.update(value, value * bad, state, np.float64(0.1))
-                for bad in (np.nan, np.inf, -np.inf)
-            ]
-        except Exception:  # a rule that is particular about shapes
-            return True
-        return any(np.isfinite(updated).any() for updated, _ in trials)
 
     def run(self, orders: Array, start: int, stop: int, totals: Array, below: float) -> int:
         problem = self.problem
@@ -154,6 +154,11 @@ class CompiledEngine(EagerEngine):
         )
         if loop is None:
             return super().run(orders, start, stop, totals, below)
+        if self._leaves_values and stop == len(orders) * problem.batches.steps:
+            # The last step is eager, so that what it keeps is there for callbacks and afterwards.
+            if stop - start == 1:
+                return super().run(orders, start, stop, totals, below)
+            stop -= 1
         trial = totals.copy()
         done = loop.run(orders, start, stop, trial, below)
         values, _, states = self._parts(loop.state)
@@ -191,6 +196,6 @@ class CompiledEngine(EagerEngine):
             return share, state[:count] + sums
 
         loop = self._loaded(key, step, self._values() + zeros, examples, parts)
-        if loop is None:
+        if loop is None or self._leaves_values:
             return super().average(key, function, examples, parts, zeros)
         return loop.run_in_order(), loop.state[count:]

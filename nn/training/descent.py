@@ -18,11 +18,14 @@ _SLICE_SECONDS = 0.1  # how long an engine may keep us from Ctrl-C and the progr
 
 
 class Descent:
-    def __init__(self, monitor: Monitor, rng: np.random.Generator | None) -> None:
+    def __init__(
+        self, monitor: Monitor, rng: np.random.Generator | None, *, is_shared: bool
+    ) -> None:
         self.monitor, self.engine, self.problem = monitor, monitor.engine, monitor.engine.problem
         batches = self.problem.batches
-        # A user's code might draw from the same generator, so only native code runs beside it.
-        ahead = self.engine.name == "compiled" and not monitor.callbacks
+        # A user's code might draw from a generator that the user passed in.
+        is_alone = not is_shared or (self.problem.is_built_in and not monitor.callbacks)
+        ahead = self.engine.name == "compiled" and is_alone
         self.orders = Orders(
             batches.rows, monitor.epochs, rng if batches.steps > 1 else None, ahead
         )

@@ -44,7 +44,7 @@ class EagerEngine:
         """Take steps `start` to `stop`, counted through the epochs whose row orders are given.
 
         Each step's loss is added to its epoch's total. An epoch whose total ends under `below`
-        ends the run early. Returns the number of the next step.
+        ends the run early. Returns the number of the next step, which is past `start`.
         """
         problem, batches = self.problem, self.problem.batches
         arrays, rates = problem.examples.arrays, problem.rates()

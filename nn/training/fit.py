@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, Literal
@@ -10,17 +9,18 @@ from typing import Any, Literal
 import numpy as np
 
 from nn import checks
+from nn.columns import column_labels, in_order
 from nn.data import Examples
 from nn.history import History
-from nn.layers import MLP
 from nn.losses import TAO_MIN_ROWS
 from nn.module import Module
 from nn.objective import Objective
 from nn.optimizers import SGD, AdaptiveRate, Optimizer
 from nn.training.descent import Descent
 from nn.training.engines import choose_engine
-from nn.training.guards import check_loss
+from nn.training.guards import check_loss, warn_of_unreachable_targets
 from nn.training.monitor import Monitor
+from nn.training.parameters import Selection
 from nn.training.problem import Problem
 from nn.training.progress import Progress
 from nn.training.second_order import WholeSetOptimizer
@@ -37,6 +37,7 @@ def fit(
     *,
     loss: str | Function = "squared_error",
     objective: Function | None = None,
+    parameters: Any = None,
     optimizer: Optimizer | None = None,
     batch_size: int | Literal["auto"] | None = "auto",
     epochs: int = 1000,
@@ -55,7 +56,10 @@ def fit(
 
     loss: a name, or `loss(prediction, target)` giving a value for each element, one for each
         row, or a scalar. It also gets `net_input` if it has a parameter of that name.
+        A second parameter called `y_pred` or the like gets the prediction.
     objective: `objective(net, x, y)`, in place of a loss that needs the network itself.
+    parameters: the Modules and Tensors to train; any other Tensor is then a constant. Unless
+        given, they are `net`, and the loss if it is a Module.
     optimizer: `nn.SGD(0.1)` unless given.
     batch_size: rows in a step; None is the whole set. Unless given it is 1, or the whole set
         for Rprop, LBFGS and LevenbergMarquardt.
@@ -90,9 +94,10 @@ def fit(
 
     rng = np.random.default_rng(seed)
     goal = Objective(net, loss, objective, penalty)
-    examples, held_out = _split(goal, (X, Y, sample_weight), validation, rng)
+    columns = net.input_columns or column_labels(X), net.target_columns or column_labels(Y)
+    examples, held_out = _split(goal, (X, Y, sample_weight), validation, columns, rng)
     batches = _batches(goal, len(examples), batch_size, optimizer)
-    problem = Problem(goal, examples, batches, optimizer)
+    problem = Problem(goal, Selection(goal, parameters), examples, batches, optimizer)
 
     # NumPy's warnings are noise here: a NaN is either masked out, or reported with its origin.
     with setting(TRACKING, True), np.errstate(all="ignore"):
@@ -100,6 +105,9 @@ def fit(
         _check(problem, measured=held_out or (examples if is_measured else None))
         if isinstance(optimizer, WholeSetOptimizer):
             optimizer.check(problem)
+        warn_of_unreachable_targets(goal, examples.y)
+        if any(columns):
+            net.input_columns, net.target_columns = columns
         runner = choose_engine(engine, problem, epochs, bool(callbacks))
         bar = Progress(epochs, progress)
         monitor = Monitor(runner, epochs, tol, held_out, patience, callbacks, bar)
@@ -107,20 +115,29 @@ def fit(
             if isinstance(optimizer, WholeSetOptimizer):
                 optimizer.minimise(monitor)
             else:
-                Descent(monitor, rng if shuffle else None).run()
+                Descent(monitor, rng if shuffle else None, is_shared=_is_generator(seed)).run()
         finally:
             monitor.close()
     return monitor.history
 
 
+def _is_generator(seed: Any) -> bool:
+    return isinstance(seed, (np.random.Generator, np.random.BitGenerator, np.random.RandomState))
+
+
 def _split(
-    goal: Objective, data: tuple[Any, Any, Any], validation: Any, rng: np.random.Generator
+    goal: Objective,
+    data: tuple[Any, Any, Any],
+    validation: Any,
+    columns: tuple[Any, Any],
+    rng: np.random.Generator,
 ) -> tuple[Examples, Examples | None]:
     examples = goal.examples(*data, copy=isinstance(validation, Real))
     if validation is None:
         return examples.ready(), None
     if isinstance(validation, (tuple, list)) and len(validation) in (2, 3):
         X, Y, *weights = validation
+        X, Y = in_order("validation X", X, columns[0]), in_order("validation Y", Y, columns[1])
         held_out = goal.examples(X, Y, *weights, prefix="validation ")  # type: ignore[misc]
         if any(a.shape[1:] != b.shape[1:] for a, b in zip(examples.arrays, held_out.arrays)):
             raise ValueError("validation X and Y must have the same columns as X and Y.")
@@ -152,11 +169,8 @@ def _check(problem: Problem, measured: Examples | None) -> None:
     check_fits_in_memory(f"A step on {size:,} rows", numbers * problem.examples.x.itemsize, advice)
     # One row will do for our own formulas. A large product here would wake NumPy's BLAS threads,
     # which then spin for a while against those of SciPy's that compiled code uses.
-    goal = problem.objective
-    is_trusted = goal.is_ours and not goal.loss.needs_whole_batch and type(problem.net) is MLP
-    trials = [(problem.examples, 1 if is_trusted else size)]
+    trials = [(problem.examples, 1 if problem.objective.goes_row_by_row else size)]
     if size == 1 and measured:  # one row hides a wrong broadcast
         trials.append((measured, 16))
     for examples, rows in trials:
-        batch = [array[:rows] for array in examples.arrays]
-        check_loss(functools.partial(problem.error, batch), problem.net, len(batch[0]))
+        check_loss(problem, [array[:rows] for array in examples.arrays])

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from nn.activations import RANGES
+from nn.data import Array
 from nn.module import Module
+from nn.objective import Objective
+from nn.training.problem import Problem
 from tinygraph.backward import ancestors
-from tinygraph.diagnose import Logbook, user_line
+from tinygraph.diagnose import Logbook, user_frame, user_line
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, observing
+
+_ROUNDING = 1e-6  # by which scaled targets may overshoot their range
 
 
 class NonFiniteError(FloatingPointError, ValueError):
@@ -49,50 +56,75 @@ def broadcast_guard(rows: int, net: Module) -> Callable[[Tensor, tuple[Value, ..
     return observe
 
 
-def check_connected(error: Tensor, net: Module, flat_ops: list[str]) -> None:
+def check_connected(error: Tensor, problem: Problem, flat_ops: list[str]) -> None:
     """Refuse an error whose gradient is zero whatever the weights, for any parameter it uses."""
     nodes = ancestors(error) if error.requires_grad else []
     reached = {id(error)}
     for node in reversed(nodes):
         if id(node) in reached:
             reached.update(id(x) for x, closure in zip(node.inputs, node.closures) if closure)
-    trainable = {name: p for name, p in net.named_parameters().items() if p.requires_grad}
-    cut_off = [name for name, p in trainable.items() if id(p) not in reached]
-    used = set(nodes)
-    blocked = [name for name in cut_off if trainable[name] in used]
-    if not blocked and len(cut_off) < len(trainable):
+    cut_off, used = [p for p in problem.parameters if id(p) not in reached], set(nodes)
+    blocked = [p for p in cut_off if p in used]
+    if not blocked and len(cut_off) < len(problem.parameters):
         return
+    names = ", ".join(map(problem.selection.name, blocked or cut_off))
     culprit = f"It passes through {flat_ops[0]}. " if flat_ops else ""
     raise ValueError(
-        f"The loss is cut off from the parameters {', '.join(blocked or cut_off)}: their gradient "
+        f"The loss is cut off from the parameters {names}: their gradient "
         f"is zero whatever the weights. {culprit}The step activation, round, sign, comparisons, "
         "argmax, .data, .item() and .detach() have no slope. Use something smooth (sigmoid, "
         "softmax), or freeze those parameters with requires_grad = False."
     )
 
 
-def check_loss(error: Callable[[], Tensor], net: Module, rows: int) -> None:
-    """Run the loss once on a batch of `rows` rows, and refuse the mistakes above."""
+def check_loss(problem: Problem, batch: list[Array]) -> None:
+    """Run the loss once on a batch, and refuse the mistakes above."""
     flat_ops: list[str] = []
-    guard = broadcast_guard(rows, net)
+    guard = broadcast_guard(len(batch[0]), problem.net)
 
     def observe(result: Any, inputs: tuple[Value, ...]) -> None:
         guard(result, inputs)
         if result.closures and not any(result.closures):
             flat_ops.append(f"`{result.op.__name__}`, reached from {user_line()}")
 
-    with observing(observe):
-        result = error()
-    check_connected(result, net, flat_ops)
+    errors: list[Tensor] = []
+
+    def step() -> Value:
+        errors.append(problem.error(batch))
+        return problem.objective.penalised(errors[0], len(problem.examples))
+
+    problem.reads.checked(step, observe)
+    if not problem.objective.is_built_in:
+        problem.refresh()  # a Module may make its parameters in its first call
+    check_connected(errors[0], problem, flat_ops)
 
 
-def explain_non_finite(objective: Callable[[], Tensor], spoilt: Tensor | None) -> str:
+def warn_of_unreachable_targets(objective: Objective, y: Array) -> None:
+    """Where Y has a target for each output, it should lie in the output activation's range."""
+    name, loss = objective.output_activation(), objective.loss
+    is_compared = loss.is_ours or (not loss.net_input and y.shape[1:] == (objective.net.outputs,))
+    if name in (None, "linear") or objective.custom is not None or not is_compared:
+        return
+    low, high = RANGES[name]
+    least, most = np.fmin.reduce(y, axis=None), np.fmax.reduce(y, axis=None)
+    if least < low - _ROUNDING or most > high + _ROUNDING:
+        warnings.warn(
+            f"Y runs from {least:.4g} to {most:.4g}, but the output activation {name!r} only "
+            f'reaches from {low:.4g} to {high:.4g}. Make the network with output="linear", or '
+            "scale Y into that range.",
+            stacklevel=user_frame()[1],
+        )
+
+
+def explain_non_finite(
+    objective: Callable[[], Tensor], spoilt: Tensor | None, what: str = "loss"
+) -> str:
     """Replay a step to say where its loss, or the gradient of `spoilt`, went wrong."""
     logbook = Logbook()
     with observing(logbook):
         root = objective()
     if not np.isfinite(root.data).all():
-        return f"The loss is not finite: {logbook.forward_origin(root)}"
+        return f"The {what} is not finite: {logbook.forward_origin(root)}"
     if spoilt is None:
-        return "The loss was not finite, but it is when the step is replayed: is it random?"
+        return f"The {what} was not finite, but it is when the step is replayed: is it random?"
     return f"The gradient is not finite: {logbook.backward_origin(root, spoilt)}"

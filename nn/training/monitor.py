@@ -6,13 +6,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from nn.data import Array, Examples
 from nn.history import History
 from nn.training.eager import EagerEngine
+from nn.training.guards import NonFiniteError, explain_non_finite
 from nn.training.progress import Progress
 from tinygraph.operand import Function
 from tinygraph.tensor import Tensor
@@ -67,14 +68,25 @@ class Monitor:
             return False
         error = self.engine.evaluate(self.validation, penalised=False)
         self.history.validation_loss.append(error)
+        if not math.isfinite(error):
+            self._fail(self.validation)
         if not error < self.best_error:
             return False
         self.best_error, self.history.best_epoch = error, len(self.history.loss) - 1
         if self.patience is not None:
             problem = self.engine.problem
-            every = problem.net.parameters() if self.callbacks else problem.parameters
+            every = problem.selection.leaves() if self.callbacks else problem.parameters
             self.best_weights = {p: p.data.copy() for p in every}
         return True
+
+    def _fail(self, validation: Examples) -> NoReturn:
+        problem = self.engine.problem
+        what = f"validation loss after epoch {len(self.history.loss)}"
+        origin = explain_non_finite(lambda: problem.error(validation.arrays), None, what)
+        raise NonFiniteError(
+            f"{origin}.\nMask or drop the validation rows that cause it; or, if training diverged, "
+            "lower the learning rate. The network keeps finite weights."
+        )
 
     def _reached_tol(self, improved: bool) -> bool:
         """The epoch's mean only suggests it: the weights that `fit` would return must confirm."""

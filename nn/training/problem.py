@@ -11,7 +11,8 @@ from nn.checks import positive_number
 from nn.data import Array, Examples, is_finite
 from nn.objective import Objective
 from nn.optimizers import Optimizer, State
-from tinygraph.backward import Gradients, ancestors, backpropagate, sweep
+from nn.training.parameters import Reads, Selection
+from tinygraph.backward import Gradients, backpropagate, sweep
 from tinygraph.batches import Batches
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, wrap
@@ -23,34 +24,45 @@ class Problem:
     """What is trained, on which examples, by which rule."""
 
     def __init__(
-        self, objective: Objective, examples: Examples, batches: Batches, optimizer: Optimizer
+        self,
+        objective: Objective,
+        selection: Selection,
+        examples: Examples,
+        batches: Batches,
+        optimizer: Optimizer,
     ) -> None:
         self.objective, self.examples, self.batches = objective, examples, batches
-        self.net, self.optimizer = objective.net, optimizer
-        self._can_split: bool | None = None  # found out when it first matters
+        self.net, self.selection, self.optimizer = objective.net, selection, optimizer
         self.refresh()
 
     def refresh(self) -> None:
         """Look at the network again: a callback may have frozen or replaced parameters."""
-        self.parameters = [p for p in self.net.parameters() if p.requires_grad]
+        leaves = self.selection.leaves()
+        self.parameters = [p for p in leaves if p.requires_grad]
         if not self.parameters:
-            raise ValueError("net has no parameter with requires_grad=True, so nothing to train.")
-        for name, p in self.net.named_parameters().items():
+            owner = "parameters" if self.selection.is_explicit else "net"
+            raise ValueError(
+                f"{owner} has no parameter with requires_grad=True, so nothing to train."
+            )
+        for p in leaves:
             if not (isinstance(p.data, np.ndarray) and p.data.flags.writeable):
                 p.data = np.array(p.data)
             if p.requires_grad and (p.dtype.kind != "f" or not is_finite(p.data)):
-                raise ValueError(f"net's parameter {name} must hold finite floating-point numbers.")
-            if p.requires_grad and p not in self.optimizer.state:
-                self.reset_state(p)
+                name = self.selection.name(p)
+                raise ValueError(f"The parameter {name} must hold finite floating-point numbers.")
+        self.selection.check_apart(leaves)
+        self.reads = Reads(self.selection, self.parameters)
+        self.optimizer.prepare(self.parameters)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether a step runs no code of a user's."""
+        return self.objective.is_built_in and self.optimizer.is_built_in
 
     @property
     def units(self) -> int:
         """About how many neurons the network has."""
         return sum(p.shape[-1] for p in self.net.parameters() if p.ndim > 1)
-
-    def reset_state(self, parameter: Tensor) -> None:
-        state = self.optimizer.start(parameter.data)
-        self.optimizer.state[parameter] = tuple(np.array(s, parameter.dtype) for s in state)
 
     def rates(self) -> list[float]:
         """The learning rate of each parameter."""
@@ -77,11 +89,10 @@ class Problem:
         return self.objective.penalised(self.error(batch), len(self.examples))
 
     def parts(self, examples: Examples) -> Batches:
-        """A whole set, split to bound memory if it is large and that changes no result."""
+        """A whole set, split to bound memory if it is large and that is known to change nothing."""
         rows = len(examples)
-        if rows > _ROWS_IN_A_PART and self._can_split is None:
-            self._can_split = self.objective.goes_row_by_row(examples)
-        return Batches.of(rows, _ROWS_IN_A_PART if self._can_split else rows)
+        splits = rows > _ROWS_IN_A_PART and self.objective.goes_row_by_row
+        return Batches.of(rows, _ROWS_IN_A_PART if splits else rows)
 
     @property
     def steps_in_parts(self) -> bool:
@@ -91,8 +102,8 @@ class Problem:
 
     def gradients(self, batch: Sequence[Value], absorb: bool = True) -> tuple[Value, list[Value]]:
         """The loss and its gradient for each parameter. No `.grad` is touched."""
-        loss = self.loss(batch)
-        nodes, seed = ancestors(loss), np.ones((), loss.dtype)
+        loss, nodes = self.reads.graph(lambda: self.loss(batch))
+        seed = np.ones((), loss.dtype)
         found = backpropagate(nodes, seed) if absorb else sweep(nodes, seed)
         return loss.data, self.of_parameters(found)
 

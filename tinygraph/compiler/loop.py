@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygraph.batches import Batches
 from tinygraph.compiler import jit
-from tinygraph.compiler.graph import NotCompilable
 from tinygraph.compiler.memory import aligned_zeros
 from tinygraph.compiler.program import Program
 from tinygraph.compiler.record import Recording, Step, record
@@ -95,7 +95,8 @@ class Loop:
     """`step(state, batch) -> (result, next state)`, compiled for the batches of `data`.
 
     `state` gives the shapes and dtypes. The Loop keeps its own, as the arrays in `.state`:
-    write to them before `run`, and read from them after.
+    write to them before `run`, and read from them after. A step that may have effects needs a
+    `watch`, which is handed each recording to make.
 
     >>> from tinygraph.batches import Batches
     >>> step = lambda state, batch: (batch[0].max(), [state[0] + batch[0].sum()])
@@ -106,14 +107,19 @@ class Loop:
     """
 
     def __init__(
-        self, step: Step, state: Sequence[Any], data: Sequence[Any], batches: Batches
+        self,
+        step: Step,
+        state: Sequence[Any],
+        data: Sequence[Any],
+        batches: Batches,
+        watch: Callable[[Callable[[], Recording]], Recording] = operator.call,
     ) -> None:
         if not all(_is_plain(x, np.float32, np.float64) and len(x) == batches.rows for x in data):
             raise ValueError(f"The data must be C-ordered floats, {batches.rows} rows of each.")
         self.step, self.data, self.batches = step, list(data), batches
-        self.state = list(state)
+        self.state, self.watch = list(state), watch
         self._pointers = np.array([x.ctypes.data for x in data], np.int64)
-        self._programs = [Program(recording) for recording in self._record(twice=True)]
+        self._programs = [Program(recording) for recording in self._record()]
         code = self._programs[0].code
         self._memory = aligned_zeros(code.sizes["state"])
         self.state = [
@@ -122,28 +128,18 @@ class Loop:
         ]
         self._link()
 
-    def _record(self, *, twice: bool) -> list[Recording]:
+    def _record(self) -> list[Recording]:
         sizes = dict.fromkeys([self.batches.size, self.batches.last_size])
-        recordings = [record(self.step, self.state, self.data, size) for size in sizes]
-        if twice:
-            first, again = (
-                recordings[0],
-                record(self.step, self.state, self.data, self.batches.size),
-            )
-            if first.structure != again.structure or not first.same_constants(again):
-                raise NotCompilable(
-                    "it does something different each time (random numbers, a counter); pass "
-                    "noise in with the data, or change the value in a callback"
-                )
-        return recordings
+        step = functools.partial(record, self.step, self.state, self.data)
+        return [self.watch(functools.partial(step, size)) for size in sizes]
 
     def record_again(self) -> None:
         """Take in changes to the Python variables that the step reads."""
-        for i, recording in enumerate(self._record(twice=False)):
+        for i, recording in enumerate(self._record()):
             if recording.structure == self._programs[i].structure:
                 self._programs[i].load_constants(recording)
             else:
-                self._programs[i] = Program(self._record(twice=True)[i])
+                self._programs[i] = Program(recording)
         self._link()
 
     def _link(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeAlias
 
@@ -15,6 +16,7 @@ from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.diagnose import user_line
 from tinygraph.operand import Function, Operand, Value
 from tinygraph.ops import arithmetic, indexing, matmul, reductions, shapes
+from tinygraph.tensor import setting
 
 # step(state, batch) -> (a scalar, the next state)
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Value]]]
@@ -22,8 +24,13 @@ Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Val
 _MOST_NODES = 20_000  # compiling more would take longer than it saves
 
 
+_REFUSALS: ContextVar[list[str]] = ContextVar("refusals")  # a step's `except` may hide one
+
+
 def _refuse(reason: str) -> NoReturn:
-    raise NotCompilable(f"{reason} (at {user_line()})")
+    message = f"{reason} (at {user_line()})"
+    _REFUSALS.get([]).append(message)
+    raise NotCompilable(message)
 
 
 class Placeholder(Operand):
@@ -276,8 +283,12 @@ def record(step: Step, state: Sequence[Any], data: Sequence[Any], rows: int) -> 
         else leaf("data", i, (rows, *array.shape[1:]), array.dtype)
         for i, array in enumerate(data)
     ]
+    refusals: list[str] = []
     try:
-        result, new = step(list(old), list(batch))
+        with setting(_REFUSALS, refusals):
+            result, new = step(list(old), list(batch))
+        if refusals:
+            raise NotCompilable(refusals[0])
         total = recorder.output(result, (), np.dtype(np.float64))
         updates = {
             before.use.node: recorder.output(after, before.shape, storage(before.dtype))
