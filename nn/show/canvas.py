@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import html
 import itertools
+import re
 from typing import TypeAlias
 
 import numpy as np
@@ -48,7 +50,11 @@ class Canvas:
 def label_size(label: str) -> tuple[float, float]:
     alone = blank_graph("label")
     alone.node("label", f"<{label}>", shape="plain")
-    return natural_size(alone)
+    try:
+        return natural_size(alone)
+    except ImportError:  # with no Graphviz to measure it, allow ample room for each character
+        rows = [html.unescape(re.sub("<[^>]*>", "", row)) for row in label.split("</tr>")]
+        return 8 * max(map(len, rows)), 16 * sum(map(bool, rows))
 
 
 def _written(point: Point) -> str:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import base64
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import graphviz
-import pygraphviz
 
 from tinygraph.files import write_atomically
 from tinygraph.show.markup import FONT
@@ -16,6 +19,8 @@ from tinygraph.show.palette import INK, PAPER
 MAX_SIZE = 2000  # points a side
 _FORMATS = {".svg": "svg", ".png": "png", ".pdf": "pdf", ".dot": "dot", ".gv": "dot"}
 _MOST_DPI = 600
+_DEBIAN_PACKAGES = "libglib2.0-0 libx11-6 libxext6 libxrender1 libexpat1 fontconfig"
+_GRAPHVIZ_LOCK = threading.RLock()  # Graphviz keeps global state, and aborts if two threads mix it
 
 
 class Drawing:
@@ -54,10 +59,10 @@ class Drawing:
         return path
 
     def _rendered(self, kind: str, dpi: float = 72) -> bytes:
-        graph = pygraphviz.AGraph(string=self.source)
-        if kind == "png":  # in a vector format, a dpi would only change the page's size
-            graph.graph_attr["dpi"] = dpi
-        return bytes(graph.draw(format=kind, prog=self.graph.engine))
+        with _in_graphviz(self.source) as graph:
+            if kind == "png":  # in a vector format, a dpi would only change the page's size
+                graph.graph_attr["dpi"] = dpi
+            return bytes(graph.draw(format=kind, prog=self.graph.engine))
 
     def _repr_svg_(self) -> str:
         return self.svg()
@@ -83,7 +88,26 @@ def blank_graph(name: str, max_size: float = MAX_SIZE, **attributes: str) -> gra
 
 def natural_size(graph: graphviz.Digraph) -> tuple[float, float]:
     """The width and height in points that `graph` takes, before any scaling."""
-    laid_out = pygraphviz.AGraph(string=graph.source)
-    laid_out.layout(graph.engine)
-    left, bottom, right, top = map(float, laid_out.graph_attr["bb"].split(","))
+    with _in_graphviz(graph.source) as laid_out:
+        laid_out.layout(graph.engine)
+        left, bottom, right, top = map(float, laid_out.graph_attr["bb"].split(","))
     return right - left, top - bottom
+
+
+@contextmanager
+def _in_graphviz(source: str) -> Iterator[Any]:
+    """`source` read into Graphviz, which no other thread may use until the block ends."""
+    with _GRAPHVIZ_LOCK:
+        try:
+            import pygraphviz  # only here, so that DOT source can be had without it
+        except ImportError as error:
+            raise ImportError(
+                f"Graphviz could not be loaded ({error}). The pygraphviz package needs some system "
+                f"libraries. On Debian or Ubuntu: apt-get install {_DEBIAN_PACKAGES}\n"
+                "Without them, a drawing still has its .source, and can be saved as .dot."
+            ) from error
+        graph = pygraphviz.AGraph(string=source)
+        try:
+            yield graph
+        finally:
+            graph.close()  # now, since the garbage collector would do it without the lock

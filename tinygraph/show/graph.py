@@ -94,7 +94,10 @@ def _laid_out(outline: Outline, direction: str | None, max_size: float) -> tuple
     tried = []
     for each in [direction] if direction else ["LR", "TB"]:
         graph = Flowchart(outline, each).graph(max_size)
-        side = max(natural_size(graph))
+        try:
+            side = max(natural_size(graph))
+        except ImportError:  # with no Graphviz to measure it, the count of boxes alone decides
+            side = 0
         tried.append((Drawing(graph), side))
         if side <= min(_SLIDE_WIDTH, max_size):
             break
