@@ -54,7 +54,7 @@ def worked_regression():
 
     errors = [np.mean((net.predict(X) - Y) ** 2) for net in nets]
     best = nets[np.argmin(errors)]
-    print("\nx₁² + x₂² with a 2-5-1 network, from ten starts of 3.8 million steps each")
+    print("\nx1^2 + x2^2 with a 2-5-1 network, from ten starts of 3.8 million steps each")
     stalled = [error for error in errors if error > 0.002]
     print(f"  {len(stalled)} of 10 starts stalled, at a training MSE of", np.round(stalled, 3))
     print(f"  test MSE of the best: {np.mean((best.predict(X_test) - Y_test) ** 2):.6f}")
@@ -83,12 +83,17 @@ def digits():
 
 
 def draw_and_explain(net, x, y):
-    nn.draw(net, x, y).save(OUTPUT / "network.svg")
+    drawing = nn.draw(net, x, y)
+    try:
+        picture = drawing.save(OUTPUT / "network.svg")
+    except ImportError as error:  # it names the system libraries that are missing
+        print(f"\n{error}")
+        picture = drawing.save(OUTPUT / "network.dot")
     X, Y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     xor = nn.MLP([2, 3, 1], init="uniform", seed=0)
     nn.lesson(xor, X, Y).save(OUTPUT / "lesson.html")
     print("\nOpen these:")
-    for name in ("network.svg", "lesson.html", "regression.png"):
+    for name in (picture.name, "lesson.html", "regression.png"):
         print(" ", (OUTPUT / name).resolve())
 
 

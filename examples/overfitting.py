@@ -45,14 +45,15 @@ def main():
         curve = model.predict(grid)
         seen, true = np.mean((model.predict(x) - y) ** 2), np.mean((curve - truth(grid[:, 0])) ** 2)
         errors[name] = seen, true
-        print(f"  {name:18}{seen:12.3f}{true:21.3f}")
+        in_ascii = name.replace("λ", "L2")  # not every stdout can print Greek
+        print(f"  {in_ascii:18}{seen:12.3f}{true:21.3f}")
         ax.scatter(x, y, s=12, color="gray")
         ax.plot(grid, truth(grid), "k--", linewidth=1, label="true curve")
         ax.plot(grid, curve, label="network")
         ax.set(title=name, xlabel="$x$", ylim=(-2.2, 2.2))
     fits[0].legend()
     print(f"Early stopping kept epoch {stopped.history_.best_epoch + 1}.")
-    print(f"Cross-validation chose λ = {search.best_params_['alpha']}.")
+    print(f"Cross-validation chose alpha = {search.best_params_['alpha']}.")
 
     models["no cure"].history_.plot(curves).set(xscale="log")
     stopped.history_.plot(stopping).set(xscale="log")

@@ -30,7 +30,7 @@ def forward(w, theta):
 
 
 y_hat, error = forward(w, theta)
-print(f"ŷ = {y_hat:.4f}, E = {error:.4f}")
+print(f"y_hat = {y_hat:.4f}, E = {error:.4f}")
 
 # %% [markdown]
 # ## Backward
@@ -46,7 +46,7 @@ print(f"ŷ = {y_hat:.4f}, E = {error:.4f}")
 by_y_hat = y_hat - y
 by_z = by_y_hat * y_hat * (1 - y_hat)
 by_w, by_theta = by_z * x, -by_z
-print(f"By hand:    ∂E/∂w = {by_w.round(6)}, ∂E/∂θ = {by_theta:.6f}")
+print(f"By hand:    dE/dw = {by_w.round(6)}, dE/dtheta = {by_theta:.6f}")
 
 # %% [markdown]
 # A derivative can always be checked without calculus: nudge one weight, and see how far E moves.
@@ -55,7 +55,7 @@ print(f"By hand:    ∂E/∂w = {by_w.round(6)}, ∂E/∂θ = {by_theta:.6f}")
 # %%
 nudge = 1e-6
 nudged = np.array([forward(w + nudge * unit, theta)[1] - error for unit in np.eye(2)]) / nudge
-print(f"By nudging: ∂E/∂w = {nudged.round(6)}")
+print(f"By nudging: dE/dw = {nudged.round(6)}")
 assert np.allclose(nudged, by_w)
 
 # %% [markdown]
@@ -73,7 +73,7 @@ E = 0.5 * (output - y) ** 2
 z.name, output.name, E.name = "z", "ŷ", "E"
 E.backward()
 
-print(f"By engine:  ∂E/∂w = {weights.grad.round(6)}, ∂E/∂θ = {threshold.grad:.6f}")
+print(f"By engine:  dE/dw = {weights.grad.round(6)}, dE/dtheta = {threshold.grad:.6f}")
 assert np.allclose(weights.grad, by_w) and np.isclose(threshold.grad, by_theta)
 assert np.isclose(output.grad, by_y_hat) and np.isclose(z.grad, by_z)
 show(tg.draw(E), "01_graph.png")

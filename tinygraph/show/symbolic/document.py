@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from html import escape
 from importlib.resources import files
 
 from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.letters import latex_text
+from tinygraph.show.symbolic.letters import in_ascii, latex_text
 from tinygraph.show.symbolic.typeset import Math
 
 WIDTH = 96  # of the text, in characters
@@ -165,8 +166,17 @@ class Derivation:
     def __init__(self, sections: Sequence[Section]) -> None:
         self.sections = sections
 
-    def __repr__(self) -> str:
+    def text(self) -> str:
+        """The derivation in Unicode, whatever stdout can print."""
         return "\n\n".join(section.text() for section in self.sections)
+
+    def __repr__(self) -> str:
+        text, encoding = self.text(), getattr(sys.stdout, "encoding", None) or "utf-8"
+        try:
+            text.encode(encoding)
+        except UnicodeEncodeError:  # print would fail, as it does on Windows when redirected
+            return in_ascii(text).encode(encoding, "backslashreplace").decode(encoding)
+        return text
 
     def only(self, title: str) -> Derivation:
         """The sections whose titles start with `title`, such as "Backward"."""

@@ -1,7 +1,8 @@
-"""Single characters: raised and lowered in Unicode, and spelt for LaTeX."""
+"""Single characters: raised and lowered in Unicode, and spelt for LaTeX or in ASCII."""
 
 from __future__ import annotations
 
+import re
 import unicodedata
 
 _RAISED = dict(zip("0123456789−()T", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ"))
@@ -23,9 +24,18 @@ _COMMANDS = {
     **{low: f"{{}}_{digit}" for digit, low in _LOWERED.items() if digit != ","},
     **{high: f"{{}}^{digit}" for digit, high in _RAISED.items() if digit.isalnum()},
 }
+_IN_ASCII = {
+    **dict(zip("−─×·′∂⎧⎪⎩", "--**'d{{{")),
+    **{"⊙": ".*", "⊗": "(x)", "≤": "<=", "≥": ">=", "≠": "!=", "←": "<-", "→": "->", "…": "..."},
+    **{"½": "(1/2)", "∞": "inf", "√": "sqrt", "ŷ": "yhat", "✓": "OK."},
+    **{low: digit for digit, low in _LOWERED.items()},
+    **{high: plain.replace("−", "-") for plain, high in _RAISED.items()},
+}
 for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
     _spelt = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
-    _COMMANDS[_letter] = "\\" + (_spelt.lower() if _letter.islower() else _spelt.title())
+    _IN_ASCII[_letter] = _spelt.lower() if _letter.islower() else _spelt.title()
+    _COMMANDS[_letter] = "\\" + _IN_ASCII[_letter]
+_IN_ASCII["Σ"] = "Sum"
 
 
 def raised(text: str) -> str | None:
@@ -36,6 +46,19 @@ def raised(text: str) -> str | None:
 def lowered(text: str) -> str | None:
     """`text` in subscript digits, if it is made of digits."""
     return "".join(map(_LOWERED.__getitem__, text)) if set(text) <= set(_LOWERED) else None
+
+
+def in_ascii(text: str) -> str:
+    """`text` with our mathematical characters spelt out.
+
+    >>> in_ascii("Δw⁽¹⁾₁₂ = −η x₁¹⁰ √ŷ")
+    'Delta w^(1)_12 = -eta x1^10 sqrt yhat'
+    """
+    high, low = "".join(_RAISED.values()), "₀-₉"
+    text = re.sub(f"[{high}]+", r"^\g<0>", text)
+    text = re.sub(f"(?<=[{high}])(?=[{low}])", "_", text)
+    text = re.sub(r"[Δ√](?=\w)", r"\g<0> ", text)
+    return text.translate(str.maketrans(_IN_ASCII))
 
 
 def _escaped(character: str) -> str:
