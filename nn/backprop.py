@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from nn.data import Array
-from nn.layers import MLP
+from nn.layers import MLP, Dense, is_plain
 from nn.objective import Objective, per_row
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.operand import Function
 from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
+
+INSTEAD = "Use tg.draw(net(x)) or tg.explain(net(x)), which follow any code."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,19 @@ class Signals:
     error: Array  # E_k
 
 
+def check_plain(net: MLP) -> None:
+    """Refuse a network that the textbook's layers, and so its signals, would not describe."""
+    if is_plain(net):
+        return
+    cause = f"This {type(net).__name__} has its own forward, __call__ or trace"
+    for number, layer in enumerate(net.layers):
+        if not isinstance(layer, Dense):
+            cause = f"layers[{number}] is a {type(layer).__name__}, not a Dense"
+        elif not is_plain(layer):
+            cause = f"layers[{number}] has its own forward, __call__, net_input or activate"
+    raise TypeError(f"{cause}, so plain Dense layers would show a different network. {INSTEAD}")
+
+
 def signals(net: MLP, x: Any, y: Any, loss: str | Function = "squared_error") -> Signals:
     """g and e by autodiff: vectors for one sample, or a row for each row of a batch.
 
@@ -42,6 +57,7 @@ def signals(net: MLP, x: Any, y: Any, loss: str | Function = "squared_error") ->
     """
     if not isinstance(net, MLP):
         raise TypeError(f"signals needs an nn.MLP, not {type(net).__name__}.")
+    check_plain(net)
     objective = Objective(net, loss)
     one_sample = np.ndim(x) == 0 or (np.ndim(x) == 1 and (net.inputs != 1 or len(x) == 1))
     if one_sample:

@@ -9,7 +9,7 @@ import numpy as np
 
 from nn.backprop import signals
 from nn.data import Array
-from nn.show.subject import Subject
+from nn.show.subject import Subject, activation_label
 from nn.show.units import shown_units
 from tinygraph.tensor import no_grad, unwrap, wrap
 
@@ -36,6 +36,17 @@ class Column:
         return [unit for unit in self.shown if unit is not None]
 
     @property
+    def numbers(self) -> dict[str, Array]:
+        """The vectors that have a number for each unit, by what they are."""
+        vectors = {
+            "values": self.values,
+            "signals": self.signals,
+            "targets": self.targets,
+            "thresholds": self.thresholds,
+        }
+        return {name: vector for name, vector in vectors.items() if vector is not None}
+
+    @property
     def threshold_letter(self) -> str:
         return "γ" if self.title == "hidden" else "θ"  # γ is for the book's one hidden layer
 
@@ -51,7 +62,9 @@ def columns_of(subject: Subject, x: Any, y: Any) -> tuple[list[Column], float | 
     for depth, layer in enumerate(net.layers, 1):
         title = "hidden" if len(net.layers) == 2 else f"hidden {depth}"
         parameters = layer.weight.data, layer.threshold.data
-        columns.append(Column(depth, title, layer.outputs, "b", layer.activation_name, *parameters))
+        columns.append(
+            Column(depth, title, layer.outputs, "b", activation_label(layer), *parameters)
+        )
     output = columns[-1]
     output.title, output.letter, output.names = "output", "ŷ", subject.output_names
 
@@ -66,7 +79,7 @@ def columns_of(subject: Subject, x: Any, y: Any) -> tuple[list[Column], float | 
         telling = [column.values, column.targets] if column is output else []
         keep = [int(np.argmax(values)) for values in telling if values is not None]
         most = _MOST_UNITS if column.size <= _MOST_UNITS else if_wider
-        column.shown = shown_units(column.size, most, keep)
+        column.shown = shown_units(column.size, most, keep, column.numbers.values())
     return columns, error
 
 

@@ -19,8 +19,9 @@ from nn.show.algebra.notation import NOTATIONS, lettered
 from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.algebra.tracing import is_elementwise
-from nn.show.subject import Subject
+from nn.show.subject import Subject, check_derivable
 from tinygraph.operand import Function
+from tinygraph.show.elision import tally
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.document import Derivation, Equation, Item, Section, Sentence
 from tinygraph.show.symbolic.export import to_sympy
@@ -57,7 +58,9 @@ def explain(
     >>> derivation.output_signal
     y - yhat
     """
-    subject = Subject.of(net, x, loss=loss, features=features, classes=classes)
+    subject = Subject.of(
+        net, x, loss=loss, features=features, classes=classes, check=check_derivable
+    )
     style = choice("notation", notation, NOTATIONS)(len(subject.net.layers) - 1)
     if y is None:
         raise ValueError("y is missing: the error, and so every gradient, needs the target.")
@@ -155,9 +158,28 @@ class NetworkDerivation(Derivation):
         for i in self._units(-1):
             value, label = t.number(first[s.INPUT][i, 0]), _label(subject.input_names, i)
             items.append(Equation(notation.output(-1, i), value, remark=label))
-        for j in self._units(last):
-            value, label = t.number(first[s.TARGET][j]), _label(subject.output_names, j)
+        # A loss may take more or fewer targets than there are outputs.
+        count = len(first[s.TARGET])
+        is_one_each = count == subject.net.sizes[-1]
+        targets = self._units(last) if is_one_each else list(range(count))
+        names = subject.output_names if is_one_each else None
+        for j in targets:
+            value, label = t.number(first[s.TARGET][j]), _label(names, j)
             items.append(Equation(lettered("y", j), value, remark=label))
+        given = {
+            "inputs": (first[s.INPUT][:, 0], self._units(-1)),
+            "targets": (first[s.TARGET], targets),
+        }
+        for name, (values, shown) in given.items():
+            if counts := tally(values, [shown]):
+                items.append(Sentence(f"Of the {values.size:,} {name}: {', '.join(counts)}."))
+        if self._example.other_leaves:
+            items.append(
+                Sentence(
+                    "The loss or an activation has tracked Tensors of its own. They are taken as "
+                    "constants here, and their updates are not shown."
+                )
+            )
         return items
 
     def _verdict(self, checks: list[Check]) -> list[Item]:

@@ -17,6 +17,7 @@ from nn.show.units import shown_units
 from tinygraph.operand import Function
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
+from tinygraph.show.elision import tally
 from tinygraph.show.markup import (
     cell,
     counted,
@@ -97,6 +98,15 @@ class _Diagram:
         total = sum(a.size * b.size for a, b in itertools.pairwise(self.every_column))
         if len(self.weights) < total:
             notes.append(f"{len(self.weights):,} of the {total:,} weights are drawn.")
+        for column in self.columns:
+            arrays = {name: (vector, [column.shown]) for name, vector in column.numbers.items()}
+            if column.weights is not None:
+                before = self.every_column[column.depth - 1]
+                arrays["weights"] = column.weights, [before.shown, column.shown]
+            for name, (values, shown) in arrays.items():
+                if counts := tally(values, shown):
+                    whole = f"Of the {values.size:,} {name} in {column.title}"
+                    notes.append(f"{whole}: {', '.join(counts)}.")
         parameters = [(column.weights, column.thresholds) for column in self.every_column[1:]]
         if bad := sum(np.sum(~np.isfinite(np.asarray(p))) for pair in parameters for p in pair):
             notes.append(

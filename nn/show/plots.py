@@ -11,7 +11,7 @@ from nn.data import Array, as_rows
 from nn.history import History
 from nn.module import Module
 from nn.objective import Objective
-from nn.show.subject import Subject, column_names
+from nn.show.subject import Subject, check_own_parameters, column_names
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.operand import Function
 from tinygraph.show import palette
@@ -204,7 +204,7 @@ def plot_gradients(
     >>> bool(sizes[0] < sizes[-1])
     True
     """
-    subject = Subject.of(model, loss=loss)
+    subject = Subject.of(model, loss=loss, check=lambda net: check_own_parameters(net, ["weight"]))
     sizes = _gradient_sizes(subject, *subject.rows(X, y))
     ax = _axes(ax)
     layers = np.arange(1, len(sizes) + 1)

@@ -2,16 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nn.activations import ACTIVATIONS, built_in_name
+from nn.backprop import INSTEAD, check_plain
 from nn.data import Array, as_rows, check_columns
-from nn.layers import MLP
+from nn.layers import MLP, Dense
+from nn.module import contents
 from tinygraph.operand import Function
-from tinygraph.tensor import unwrap
+from tinygraph.tensor import Tensor, unwrap
+
+_PARAMETERS = ("weight", "threshold")
+
+
+def weights_and_thresholds(net: MLP, names: Sequence[str] = _PARAMETERS) -> dict[str, Any]:
+    """Each layer's parameters by their paths, even where one Tensor has several."""
+    return {
+        f"layers[{number}].{name}": getattr(layer, name, None)
+        for number, layer in enumerate(net.layers)
+        for name in names
+    }
+
+
+def check_drawable(net: MLP) -> None:
+    """Refuse a network that is not a row of layers with a weight for each pair of units."""
+    check_plain(net)
+    for number, (layer, inputs) in enumerate(zip(net.layers, net.sizes)):
+        shapes = layer.weight.shape, layer.threshold.shape
+        if shapes != (expected := ((inputs, layer.outputs), (layer.outputs,))):
+            raise ValueError(
+                f"The weight and threshold of layers[{number}] have shapes {shapes}, but its "
+                f"neurons call for {expected}. {INSTEAD}"
+            )
+
+
+def check_own_parameters(net: MLP, names: Sequence[str] = _PARAMETERS) -> None:
+    """Refuse a weight or threshold that training does not move by its own gradient."""
+    stored = {id(x) for _, x in contents(net)}  # a property makes a new Tensor each time
+    for path, parameter in weights_and_thresholds(net, names).items():
+        if not isinstance(parameter, Tensor):
+            raise TypeError(f"{path} is not a Tensor, so it has no gradient to show. {INSTEAD}")
+        if parameter.inputs or id(parameter) not in stored:
+            raise ValueError(
+                f"{path} is computed from another Tensor, as a tied weight is, so it has no "
+                f"update of its own to show. {INSTEAD}"
+            )
+
+
+def check_derivable(net: MLP) -> None:
+    """Refuse a network that the textbook's updates would not describe."""
+    check_drawable(net)
+    check_own_parameters(net)
+    pairs = itertools.combinations(weights_and_thresholds(net).items(), 2)
+    for (path, parameter), (other_path, other) in pairs:
+        if np.shares_memory(parameter.data, other.data):
+            raise ValueError(
+                f"{path} and {other_path} are tied, so the textbook's updates would move one "
+                f"shared number to two values. {INSTEAD}"
+            )
+
+
+def activation_label(layer: Dense) -> str:
+    """The activation's name, marked if it is a user's function with the name of one of ours."""
+    name = layer.activation_name
+    return f"custom {name}" if name in ACTIVATIONS and not built_in_name(layer.activation) else name
 
 
 @dataclass(frozen=True)
@@ -38,8 +97,12 @@ class Subject:
         loss: str | Function | None = None,
         features: Sequence[Any] | None = None,
         classes: Sequence[Any] | None = None,
+        check: Callable[[MLP], None] = check_drawable,
     ) -> Subject:
-        """What is not given comes from the estimator, or from the column names of `x`."""
+        """What is not given comes from the estimator, or from the column names of `x`.
+
+        `check` refuses a network that the caller would show wrongly.
+        """
         net = getattr(model, "network_", model)
         if not isinstance(net, MLP):
             if hasattr(model, "encode") and hasattr(model, "fit"):
@@ -48,6 +111,7 @@ class Subject:
                 f"Expected an nn.MLP, or a fitted nn.MLPClassifier or nn.MLPRegressor, not "
                 f"{type(model).__name__}. For any other Module, use tg.draw(module(x))."
             )
+        check(net)
         if features is None:
             features = getattr(model, "feature_names_in_", None)
         if features is None and len(names := column_names(x)) == net.inputs:

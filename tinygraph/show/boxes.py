@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygraph.backward import ancestors
+from tinygraph.show.numerals import as_typed
 from tinygraph.tensor import Tensor, wrap
 
 _LARGEST_COMPARED = 10_000  # elements, in plain arrays that are drawn once if they are equal
@@ -84,7 +85,7 @@ class Graph:
 
         def operand(x: Any) -> Box | float:
             if not isinstance(x, Tensor) and np.ndim(x) == 0:
-                return float(x)
+                return as_typed(x)
             key = _identity(x)
             if key not in box_of:
                 tensor = x if isinstance(x, Tensor) else wrap(x)

@@ -9,6 +9,8 @@ import numpy as np
 
 from tinygraph.show import palette
 from tinygraph.show.boxes import Box
+from tinygraph.show.elision import non_finite_counts
+from tinygraph.show.known import known_name
 from tinygraph.show.markup import (
     cell,
     counted,
@@ -20,6 +22,7 @@ from tinygraph.show.markup import (
     text,
     title,
 )
+from tinygraph.show.numerals import exact
 
 KINDS = {
     "input": palette.MUTED,
@@ -46,14 +49,13 @@ def operation_name(box: Box) -> str:
 
 def _notation(box: Box) -> str | None:
     """The symbols for one of our own primitives; a user's may share its name, but not its sense."""
-    is_ours = getattr(box.tensor.op, "__module__", "").startswith("tinygraph.")
-    return _NOTATION.get(operation_name(box)) if is_ours and not box.module else None
+    return None if box.module else _NOTATION.get(known_name(box.tensor.op) or "")
 
 
 def formula(box: Box, name_of: Callable[[Box], str]) -> str:
     """How a result is made from its operands, such as "x @ w" or "sum(t₂, axis=1)"."""
     operands = box.operands if len(box.operands) <= 4 else box.operands[:1]
-    names = [name_of(x) if isinstance(x, Box) else number(x, 4) for x in operands]
+    names = [name_of(x) if isinstance(x, Box) else exact(x) for x in operands]
     if notation := _notation(box):
         if (
             operation_name(box) == "power"
@@ -65,7 +67,7 @@ def formula(box: Box, name_of: Callable[[Box], str]) -> str:
     if len(names) < len(box.operands):
         names[0] += f" and {len(box.operands) - 1:,} more"
     options = {} if box.module else box.tensor.options or {}
-    if operation_name(box) == "getitem" and "index" in options:
+    if known_name(box.tensor.op) == "getitem" and "index" in options:
         return f"{names[0]}[{shortened(_written(options['index']))}]"
     # The card shows the shape already, and a flag that is off says nothing.
     settings = [
@@ -157,5 +159,4 @@ def summary(array: Any) -> list[str]:
         if low == high and finite is array:
             return [f"all {number(low)}"]
         found = [f"{number(low)} to {number(high)}", f"mean {number(mean)}"]
-    others = {"NaN": np.isnan(array).sum(), "infinite": np.isinf(array).sum()}
-    return found + [f"{count:,} {what}" for what, count in others.items() if count]
+    return found + non_finite_counts(array)

@@ -13,7 +13,13 @@ import sympy
 from tinygraph.backward import ancestors, backpropagate, sweep
 from tinygraph.operand import Value
 from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.arrays import ArrayPrinter, ArraySymbolic, array, is_shown_whole
+from tinygraph.show.symbolic.arrays import (
+    ArrayPrinter,
+    ArraySymbolic,
+    array,
+    hidden_counts,
+    is_shown_whole,
+)
 from tinygraph.show.symbolic.document import WIDTH, Derivation, Equation, Item, Section, Sentence
 from tinygraph.show.symbolic.expressions import Expr
 from tinygraph.show.symbolic.typeset import Binding, Math
@@ -113,7 +119,7 @@ class _Graph:
         given = {id(x): x for x in inputs if id(x) in self.names and not getattr(x, "inputs", ())}
         steps = [self._forward_step(node) for node in self.nodes if node.inputs]
         values = [
-            Equation(self.names[key], array(unwrap(x)), remark=_shape(x))
+            Equation(self.names[key], array(unwrap(x)), remark=_remark(unwrap(x)))
             for key, x in given.items()
         ]
         return [*values, *steps]
@@ -126,12 +132,13 @@ class _Graph:
         sides = [printer(call)]
         if all(np.ndim(x) == 0 for x in inputs):
             sides.append(printer.with_numbers()(call))
-        return Equation(self.names[id(node)], *sides, array(node.data), remark=_shape(node))
+        return Equation(self.names[id(node)], *sides, array(node.data), remark=_remark(node.data))
 
     def backward(self) -> list[Item]:
         root = self.nodes[-1]
         shares: dict[int, list[_Share]] = defaultdict(list)
-        steps = [Equation(self.gradient_name(root), array(self.gradients[root]))]
+        seed = self.gradients[root]
+        steps = [Equation(self.gradient_name(root), array(seed), remark=_remark(seed))]
         for node in reversed(self.nodes):
             if node is not root:
                 steps.append(self._backward_step(node, shares.pop(id(node), [])))
@@ -169,7 +176,8 @@ class _Graph:
         sides.append(t.added([share.in_numbers for share in shares]))
         if len(shares) > 1:
             sides.append(t.added([share.value for share in shares]))
-        return Equation(name, *sides, array(self.gradients[node]), remark=_shape(node))
+        gradient = self.gradients[node]
+        return Equation(name, *sides, array(gradient), remark=_remark(gradient))
 
     def _shares(self, node: Any) -> dict[int, _Share]:
         """What `node` hands to each of its inputs."""
@@ -227,8 +235,10 @@ def _array_share(expr: Expr, printer: ArrayPrinter, value: Value) -> _Share:
     return _Share(None, printer(expr), in_numbers if fits else array(value), array(value))
 
 
-def _shape(x: Value) -> Math | None:
-    return t.words(f"shape {x.shape}") if np.ndim(x) > 1 or not is_shown_whole(x) else None
+def _remark(value: Value) -> Math | None:
+    if np.ndim(value) <= 1 and is_shown_whole(value):
+        return None
+    return t.words("; ".join([f"shape {value.shape}", *hidden_counts(value)]))
 
 
 def _names(nodes: list[Tensor]) -> dict[int, Math]:

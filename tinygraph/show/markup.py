@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import html
-import math
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from tinygraph.show.numerals import rounded
 from tinygraph.show.palette import INK
 
 FONT = "Arial,Helvetica,sans-serif"
@@ -81,13 +81,10 @@ def number(value: Any, digits: int = 3) -> str:
     >>> number(-0.12345), number(1234.5), number(2.5e-7), number(-np.inf)
     ('−0.123', '1234', '2.5e−7', '−∞')
     """
-    value = float(value) + 0.0  # no −0
-    if math.isnan(value):
-        return "NaN"
-    written = f"{value:.0f}" if 10**digits - 1 <= abs(value) < 1e6 else f"{value:.{digits}g}"
-    mantissa, _, exponent = written.partition("e")
-    written = f"{mantissa}e{int(exponent)}" if exponent else mantissa
-    return written.replace("inf", "∞").replace("-", "−")
+    value = float(value)
+    if 10**digits - 1 <= abs(value) < 1e6:
+        digits = len(f"{abs(value):.0f}")  # the whole number is shorter than its exponent form
+    return rounded(value, digits)
 
 
 def subscript(index: int) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ import sympy
 from nn.data import Array
 from nn.layers import MLP, Dense
 from nn.objective import Loss, per_row
+from nn.show.subject import weights_and_thresholds
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.operand import Value
 from tinygraph.show.symbolic.expressions import Call, Expr, evaluate
-from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
+from tinygraph.tensor import TRACKING, Tensor, next_serial, setting, unwrap
 
 # Each symbol belongs to one layer. Users see the first three, in `output_signal`.
 OUTPUT, TARGET, NET_INPUT = sympy.symbols("yhat y z")
@@ -31,19 +32,33 @@ class Example:
     """The numbers of every symbol, in every layer. The network is left as it was."""
 
     def __init__(self, net: MLP, loss: Loss, x: Array, y: Array, rates: Sequence[float]) -> None:
-        layers = [_tracked_copy(layer) for layer in net.layers]
-        outputs, net_inputs = [Tensor(x[None].astype(float), requires_grad=True)], []
+        # The numbers come from the network's own forward, so that a check against them is real.
+        steps: list[tuple[Value, Value, bool]] = []
+        twin, start = copy.copy(net), next_serial()
+        twin.layers = layers = [_tracked_copy(layer, steps) for layer in net.layers]
+        inputs, target = Tensor(x[None].astype(float), requires_grad=True), y.astype(float)
+        self.activate = net.layers[-1].activate
         with setting(TRACKING, True), np.errstate(all="ignore"):
-            for layer in layers:
-                net_inputs.append(z := layer.net_input(outputs[-1]))
-                output = layer.activate(z)
-                outputs.append(z * 1 if output is z else output)  # each needs its own gradient
+            prediction = twin(inputs)
+            if len(steps) != len(layers):
+                raise TypeError("This network's forward does not go through each layer once.")
+            net_inputs, activated, are_linear = zip(*steps)
+            outputs = [inputs, *activated[:-1], prediction]
             # A loss can tell a linear output by its being the net input itself.
-            self.is_linear, target = output is z, y.astype(float)
-            self.activate = layer.activate
-            net_input = outputs[-1] if self.is_linear else z
-            error = per_row(loss(outputs[-1], Tensor(target[None]), net_input), 1).sum()
-        gradients = backpropagate(ancestors(error), np.ones((), error.dtype))
+            self.is_linear = are_linear[-1]
+            net_input = prediction if self.is_linear else net_inputs[-1]
+            error = per_row(loss(prediction, Tensor(target[None]), net_input), 1).sum()
+        nodes = ancestors(error)
+        gradients = backpropagate(nodes, np.ones((), error.dtype))
+
+        # The tracked Tensors that the loss or an activation brings in. Formulas hold them fixed.
+        self.other_leaves = {id(n) for n in nodes if n.serial < start and not n.inputs}
+        for path, parameter in weights_and_thresholds(net).items():
+            if id(parameter) in self.other_leaves:
+                raise ValueError(
+                    f"The loss or an activation reads {path} itself, which the textbook's updates "
+                    "leave out. Use tg.explain on the loss's value to follow every path."
+                )
 
         def by(node: Any) -> Array:
             gradient = gradients.get(node)
@@ -88,14 +103,36 @@ class Example:
         return float(values[tuple(place[::-1])])
 
 
+def of_units(examples: Sequence[Example], layer: int) -> Iterator[Array]:
+    """The vectors that have a number for each unit of a layer. Layer −1 is the input."""
+    for example in examples:
+        values = example.layers[max(layer, 0)]
+        if layer < 0:
+            yield values[INPUT][:, 0]
+        else:
+            yield from (values[symbol] for symbol in (OUTPUT, SIGNAL, THRESHOLD))
+        if layer == len(example.layers) - 1 and values[TARGET].shape == values[OUTPUT].shape:
+            yield values[TARGET]
+
+
 @functools.lru_cache(maxsize=1024)
 def _is_of_one_weight(expr: Expr) -> bool:
     return bool(expr.args) and expr.has(INPUT, WEIGHT) and not expr.has(Call)
 
 
-def _tracked_copy(layer: Dense) -> Dense:
-    """The layer in float64, and with gradients even if it is frozen."""
+def _tracked_copy(layer: Dense, steps: list[tuple[Value, Value, bool]]) -> Dense:
+    """The layer in float64, and with gradients even if it is frozen.
+
+    Each call adds to `steps` its net input, its output, and whether those are the same.
+    """
+
+    def activate(z: Value) -> Value:
+        output = layer.activate(z)
+        steps.append((z, z * 1 if output is z else output, output is z))  # each needs a gradient
+        return steps[-1][1]
+
     twin = copy.copy(layer)
+    vars(twin)["activate"] = activate
     twin.weight = Tensor(np.asarray(layer.weight.data, float), requires_grad=True)
     twin.threshold = Tensor(np.asarray(layer.threshold.data, float), requires_grad=True)
     return twin

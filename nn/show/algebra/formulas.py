@@ -15,13 +15,16 @@ import tinygraph as tg
 from nn.layers import MLP, Dense
 from nn.objective import Loss
 from nn.show.algebra import example as s
-from nn.show.algebra.example import Example, agree
+from nn.show.algebra.example import Example, agree, of_units
 from nn.show.algebra.tracing import INPUTS, UNITS, Trace, pulled_back, total, traced
 from nn.show.units import shown_units
 from tinygraph.operand import Function, Value
+from tinygraph.show.known import known_name
 from tinygraph.show.symbolic.expressions import Expr, name_of
 from tinygraph.show.symbolic.simplify import folded, rewritten, shortest, simplified
 from tinygraph.tensor import unwrap
+
+_MOST_TERMS = 6  # of a sum that is written out in numbers
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Formulas:
 
     def __init__(self, net: MLP, loss: Loss, examples: Sequence[Example]) -> None:
         self.net, self.loss, self.last = net, loss, len(net.layers) - 1
-        self.affine = _affine()
+        self.affine, self.examples = _affine(), examples
         self.true_classes = true_classes(np.array([e.values(0, s.TARGET) for e in examples]))
         self.activations = [
             _activation(layer, examples[0].values(number, s.NET_INPUT))
@@ -85,8 +88,20 @@ class Formulas:
 
     def shown(self, layer: int, most: int) -> list[int | None]:
         """The units of a layer to write out, with None for each gap. Layer −1 is the input."""
+        return self._shown(layer, most, of_units(self.examples, layer))
+
+    def shown_terms(
+        self, layer: int, term: Expr, source: int, unit: int, axis: int
+    ) -> list[int | None]:
+        """The terms to write out in a sum over a layer's inputs or its units."""
+        shape = self.net.layers[layer].weight.shape
+        grids = (np.broadcast_to(example.values(layer, term), shape) for example in self.examples)
+        numbers = (grid[:, unit] if axis == INPUTS else grid[source] for grid in grids)
+        return self._shown(layer - (axis == INPUTS), _MOST_TERMS, numbers)
+
+    def _shown(self, layer: int, most: int, numbers: Iterator[Value]) -> list[int | None]:
         keep = self.true_classes if layer == self.last else ()
-        return shown_units(self.net.sizes[layer + 1], most, keep)
+        return shown_units(self.net.sizes[layer + 1], most, keep, numbers)
 
     def checks(self, example: Example) -> Iterator[Check]:
         """Each formula, evaluated for every unit and weight."""
@@ -132,7 +147,7 @@ class Formulas:
     def _error(
         self, value: Expr, by_output: Expr, directly: Expr, examples: Sequence[Example]
     ) -> Error:
-        activation, outputs = self.activations[-1], self.net.outputs or 1
+        activation, outputs = self.activations[-1], self.net.sizes[-1]
         by_output, directly = (_by_name(part, activation.output) for part in (by_output, directly))
         chained = activation.by_net_input.xreplace({s.BY_OUTPUT: by_output}) + directly
         chained = rewritten(chained, _total_tidied)
@@ -206,7 +221,7 @@ def _loss(loss: Loss, example: Example, as_in_book: bool) -> list[Expr]:
     A book writes it in terms of the output, as it does when it can't see what made that.
     """
     values, real = example.layers[-1], example.prediction
-    outputs, squashing = len(values[s.OUTPUT]), getattr(getattr(real, "op", None), "__name__", None)
+    outputs, squashing = len(values[s.OUTPUT]), known_name(getattr(real, "op", None))
     if as_in_book and loss.is_ours and loss.net_input and squashing in ("sigmoid", "softmax"):
         kind = loss.settings.get("kind") or ("binary" if squashing == "sigmoid" else "categorical")
         loss = Loss(functools.partial(loss.function, kind=kind))

@@ -10,14 +10,13 @@ import sympy
 from nn.show.algebra import example as s
 from nn.show.algebra.formulas import Formulas
 from nn.show.algebra.notation import Index, Threshold, lettered
-from nn.show.algebra.tracing import INPUTS, varies
+from nn.show.algebra.tracing import INPUTS, UNITS, varies
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.expressions import Call, Expr, name_of
 from tinygraph.show.symbolic.printer import Printer
 from tinygraph.show.symbolic.simplify import greater, less, opposite
 from tinygraph.show.symbolic.typeset import Math
 
-_MOST_TERMS = 6
 _ORDER = (
     *(s.RATE, s.WEIGHT, s.SIGNAL, s.BY_NET_INPUT, s.INPUT),
     *(s.OUTPUT, s.NET_INPUT, s.TARGET, s.INCOMING, s.BY_OUTPUT),
@@ -127,15 +126,13 @@ class UnitPrinter(Printer):
             return replace(self, unit=options["unit"])(call.args[0])
         if name == "index":
             return t.number(self.unit + 1) if isinstance(self.unit, int) else t.name(str(self.unit))
+        if name == "constant" and not varies(call):
+            return t.constant(call.head.compute())
         is_opaque = name == "constant" or "′" in call.head.name or "_vjp" in call.head.name
         if self.numbers is not None and is_opaque:
             return self.numbers.number(self.quantity(call))
         if name == "constant":
-            return (
-                lettered(options["letter"], self.unit)
-                if varies(call)
-                else t.number(call.head.compute().item())
-            )
+            return lettered(options["letter"], self.unit)
         if call.head.shape is None:
             return super().call(call)
         whole = t.applied(t.name(call.head.name), *map(self._vector, call.args))
@@ -146,7 +143,7 @@ class UnitPrinter(Printer):
         """An argument of a function that takes the whole layer at once."""
         if self.numbers is None or not varies(expr):
             return replace(self, unit=None)(expr)
-        units = self.formulas.shown(self.layer, _MOST_TERMS)
+        units = self.formulas.shown_terms(*self.quantity(expr), UNITS)
         values = (replace(self, unit=unit).quantity(expr) for unit in units)
         parts = [t.DOTS if u is None else self.numbers.number(q) for u, q in zip(units, values)]
         return t.joined(parts, t.COMMA)
@@ -160,5 +157,5 @@ class UnitPrinter(Printer):
         if self.numbers is None:
             letter = self.notation.letters(self.layer)[0] if axis == INPUTS else self.summed
             return t.sigma(t.name(letter), at(letter))
-        indices = self.formulas.shown(self.layer - (axis == INPUTS), _MOST_TERMS)
+        indices = self.formulas.shown_terms(*self.quantity(term), axis)
         return t.added([t.DOTS if index is None else at(index) for index in indices])

@@ -12,6 +12,7 @@ from nn.show.algebra.matrices import descent_step, matrix_form
 from nn.show.algebra.notation import Index, Theta, Threshold, lettered
 from nn.show.algebra.printer import Numbers, UnitPrinter
 from nn.show.algebra.tracing import is_elementwise, total
+from nn.show.subject import activation_label
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.document import Equation, Item, Sentence
 from tinygraph.show.symbolic.expressions import Call, Expr, name_of
@@ -56,9 +57,10 @@ class Steps:
 
     def forward(self, layer: int, unit: Index = None) -> list[Item]:
         write, output = self.printer(layer, unit=unit), self.formulas.activations[layer].output
-        name = self.formulas.net.layers[layer].activation_name
+        real = self.formulas.net.layers[layer]
+        name = activation_label(real)
         offset = "adds its bias" if self.notation.sign > 0 else "subtracts its threshold"
-        function = name if name.isidentifier() else "the activation"
+        function = name if real.activation_name.isidentifier() else "the activation"
         applies = "" if output == s.NET_INPUT else f", then applies {function}"
         short = " (σ)" if name == "sigmoid" else ""
         return [
@@ -91,7 +93,7 @@ class Steps:
                 Sentence(why),
                 Equation(name, call, self.numbers.number(write.quantity(s.ERROR))),
             ]
-        if formulas.net.outputs == 1 and name_of(value) != "where":
+        if formulas.net.sizes[-1] == 1 and name_of(value) != "where":
             value = total(value, 1)  # a sum of one term left no trace, but a book writes it
         return [
             Sentence(f"The error on this example{'' if loss == 'loss' else f', by {loss}'}:"),

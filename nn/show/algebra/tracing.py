@@ -16,7 +16,8 @@ import sympy
 
 from tinygraph.backward import ancestors, sweep
 from tinygraph.operand import Function, Value
-from tinygraph.show.symbolic.expressions import Call, Expr, Head, constant, known_name
+from tinygraph.show.known import known_name
+from tinygraph.show.symbolic.expressions import Call, Expr, Head, constant, name_of
 from tinygraph.show.symbolic.products import is_negative
 from tinygraph.show.symbolic.simplify import equal, folded, where
 from tinygraph.show.symbolic.value import NoFormula, Symbolic, symbolic_closures
@@ -35,7 +36,7 @@ def varies(expr: Expr) -> bool:
 
 def is_elementwise(expr: Expr) -> bool:
     """Whether a unit's value of `expr` comes from that unit's own symbols alone."""
-    return all(c.head.shape is None or c.head.name == "constant" for c in expr.atoms(Call))
+    return all(c.head.shape is None or name_of(c) == "constant" for c in expr.atoms(Call))
 
 
 def total(term: Expr, count: int, axis: int = UNITS) -> Expr:

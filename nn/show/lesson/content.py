@@ -10,7 +10,7 @@ import numpy as np
 from nn.data import Examples
 from nn.layers import MLP
 from nn.objective import Loss
-from nn.show.algebra.example import Example, agree
+from nn.show.algebra.example import Example, agree, of_units
 from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.printer import Quantity
@@ -19,7 +19,7 @@ from nn.show.lesson.cards import Card, Cards
 from nn.show.lesson.fitted import FittedFunction, rounded
 from nn.show.lesson.slots import Slots
 from nn.show.lesson.training import Plan
-from nn.show.subject import Subject
+from nn.show.subject import Subject, activation_label
 from nn.show.units import shown_units
 
 _FEWEST_STOPS, _MOST_STOPS = 6, 41
@@ -27,13 +27,15 @@ _BYTES_FOR_NUMBERS = 450_000
 _PARAMETERS_TO_WORK = 8_000_000  # over all the examples, stops and losses
 
 
-def drawn_units(net: MLP, classes: Sequence[int] = ()) -> list[list[int | None]]:
-    """The units in each column of the diagram: fewer in a deep network, but always `classes`."""
+def drawn_units(
+    net: MLP, classes: Sequence[int] = (), examples: Sequence[Example] = ()
+) -> list[list[int | None]]:
+    """The units in each column: fewer in a deep network, but always those that stand out."""
     most = 8 if len(net.layers) <= 3 else 6 if len(net.layers) <= 6 else 4
     kept = [*[()] * len(net.layers), classes]
     return [
-        shown_units(count, most if count <= most else min(most, 7), keep)
-        for count, keep in zip(net.sizes, kept)
+        shown_units(count, most if count <= most else min(most, 7), keep, of_units(examples, layer))
+        for layer, (count, keep) in enumerate(zip(net.sizes, kept), -1)
     ]
 
 
@@ -41,15 +43,21 @@ class Content:
     """What is shared among the losses, and a way to add each."""
 
     def __init__(
-        self, subject: Subject, plan: Plan, worked: Examples, rates: Sequence[float], losses: int
+        self,
+        subject: Subject,
+        plan: Plan,
+        worked: Examples,
+        rates: Sequence[float],
+        losses: Sequence[Loss],
     ) -> None:
         """`worked` has the examples that can be stepped through."""
         self.subject, self.plan, self.worked, self.rates = subject, plan, worked, rates
         net = subject.net
-        self.columns = drawn_units(net, true_classes(worked.y))
+        examples = [example for loss in losses for example in self._examples(net, loss)]
+        self.columns = drawn_units(net, true_classes(worked.y), examples)
         self.units = [[unit for unit in column if unit is not None] for column in self.columns]
         self.fitted = FittedFunction(net, plan.examples) if FittedFunction.suits(net) else None
-        self.stops = plan.stops(self._most_stops(losses))
+        self.stops = plan.stops(self._most_stops(len(losses)))
         self.places: dict[Quantity, int] = {}
         self.items: dict[str, int] = {}  # each one's HTML, once however many cards have it
 
@@ -103,7 +111,7 @@ class Content:
         """The diagram's columns, from the inputs on."""
         subject, net = self.subject, self.subject.net
         names = [subject.input_names, *[None] * (len(net.layers) - 1), subject.output_names]
-        captions = ["input", *(layer.activation_name for layer in net.layers)]
+        captions = ["input", *map(activation_label, net.layers)]
         return [
             {
                 "units": column,

@@ -203,7 +203,11 @@ function tag(parent, kind, x, y, text, anchor = "") {
 function inCircle(text, radius) {
   const value = numeric(text);
   if (Math.abs(value) >= 10 || !Number.isFinite(value)) return rounded(value, 3);
-  return rounded(Number(value.toFixed(radius < 25 ? 2 : 3)), 4);
+  const fixed = value.toFixed(radius < 25 ? 2 : 3);
+  const short = Number(fixed);
+  // Rounding must not turn a small value into 0, nor any other into a whole number.
+  if (short === 0) return rounded(value, 1);
+  return Number.isInteger(short) && text.includes(".") ? fixed.replace("-", "−") : rounded(short, 4);
 }
 
 // Unicode has no subscript k, so "E_k" is drawn in two parts.

@@ -44,7 +44,8 @@ class FittedFunction:
 
     def snapshot(self, net: MLP) -> dict[str, Any]:
         """The outputs, at a byte each between `low` and `high`."""
-        values = np.nan_to_num(net.predict(self.grid)[:, : self.outputs].T, posinf=0, neginf=0)
+        outputs = MLP.predict(net, self.grid)  # a subclass's own predict may give labels, say
+        values = np.nan_to_num(outputs[:, : self.outputs].T, posinf=0, neginf=0)
         low, high = float(values.min()), float(values.max())
         levels = np.rint(255 * (values - low) / (high - low or 1)).astype(np.uint8)
         return {"low": low, "high": high, "levels": base64.b64encode(levels.tobytes()).decode()}

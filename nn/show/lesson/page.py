@@ -15,9 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from nn.activations import built_in_name
 from nn.checks import choice, positive_integer
 from nn.data import Array, Examples
 from nn.layers import MLP
+from nn.module import contents
 from nn.objective import Loss, Objective
 from nn.optimizers import SGD, Momentum, Optimizer, Rate
 from nn.show.algebra.example import Example
@@ -25,7 +27,7 @@ from nn.show.algebra.notation import NOTATIONS
 from nn.show.derivation import layer_rates
 from nn.show.lesson.content import Content, drawn_units
 from nn.show.lesson.training import Plan, affordable, engine_for
-from nn.show.subject import Subject
+from nn.show.subject import Subject, check_derivable
 from tinygraph.files import write_atomically
 from tinygraph.show import palette
 from tinygraph.show.symbolic.document import STYLE
@@ -91,7 +93,7 @@ def lesson(
     >>> nn.lesson(nn.MLP([2, 3, 1], seed=0), X, Y, losses=["squared_error", "huber"], epochs=50)
     <Lesson: show it in a notebook, or .save() it as .html>
     """
-    subject = Subject.of(net, X, features=features, classes=classes)
+    subject = Subject.of(net, X, features=features, classes=classes, check=check_derivable)
     net = subject.net
     _check(subject, Y, loss, losses, optimizer, epochs)
     choice("notation", notation, NOTATIONS)
@@ -105,7 +107,9 @@ def lesson(
 
     for each in named.values():
         data = Objective(net, each.function).examples(x, y)
-        Example(net, each, data.x[0], data.y[0], rates)  # one row alone must have an error
+        first = Example(net, each, data.x[0], data.y[0], rates)  # one row must have an error
+        if epochs != 0:
+            _check_constants(first, net=net, loss=each.function)
     rows = _usual_rows(net, data) if examples is None else _checked_rows(examples, data)
     engines = [
         "eager" if epochs == 0 else engine_for(net, each, data, optimizer)
@@ -117,7 +121,7 @@ def lesson(
         training = Examples(data.x[kept], data.y[kept])
 
     plan = Plan(training, optimizer, batch_size, epochs, seed)
-    content = Content(subject, plan, Examples(data.x[rows], data.y[rows]), rates, len(named))
+    content = Content(subject, plan, Examples(data.x[rows], data.y[rows]), rates, [*named.values()])
     runs = [content.run(name, each, engine) for (name, each), engine in zip(named.items(), engines)]
     facts = {
         "notation": notation,
@@ -149,8 +153,18 @@ def _check(subject: Subject, Y: Any, loss: Any, losses: Any, optimizer: Any, epo
         positive_integer("epochs", epochs)
 
 
+def _check_constants(example: Example, **modules: Any) -> None:
+    """One set of formulas serves every epoch, so the constants in them must not be trained."""
+    for path, x in contents(modules):
+        if id(x) in example.other_leaves:
+            raise ValueError(
+                f"Training would change {path}, which a lesson's formulas take as a constant. "
+                "Freeze it with requires_grad = False, or pass epochs=0."
+            )
+
+
 def _gives_probabilities(subject: Subject) -> bool:
-    return subject.net.layers[-1].activation_name in ("sigmoid", "softmax")
+    return built_in_name(subject.net.layers[-1].activation) in ("sigmoid", "softmax")
 
 
 def _usual_rate(subject: Subject) -> float:

@@ -10,8 +10,10 @@ import numpy as np
 import sympy
 
 from tinygraph.operand import Function, Value
+from tinygraph.show.elision import Shown, shown_indices, tally, telling
+from tinygraph.show.known import known_name
 from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.expressions import Call, Expr, Head, Shape, known_name, name_of
+from tinygraph.show.symbolic.expressions import Call, Expr, Head, Shape, name_of
 from tinygraph.show.symbolic.printer import Printer
 from tinygraph.show.symbolic.simplify import folded
 from tinygraph.show.symbolic.typeset import Binding, Math
@@ -94,26 +96,47 @@ def is_shown_whole(value: Value) -> bool:
 
 
 def array(value: Value) -> Math:
-    """An array's numbers, or the first and last few of them."""
+    """An array's numbers, or the first and last few of them and any that those would hide."""
     value = np.asarray(value)
+    kept = [] if is_shown_whole(value) else telling(value, _shown(value))
+    return _written(value, kept, t.constant if value.dtype.kind in "iu" else t.number)
+
+
+def hidden_counts(value: Value) -> list[str]:
+    """What `array` leaves out that a reader would not expect, such as "3 not 0"."""
+    return [] if is_shown_whole(value) else tally(value, _shown(value))
+
+
+def _shown(value: Value, kept: Sequence[Shape] = ()) -> Shown:
+    """More than a matrix would fill the page, so of a stack of them only the first is given."""
+    return [
+        shown_indices(
+            count,
+            _MOST_ALONG_AN_AXIS if axis >= value.ndim - 2 else 1,
+            [0, *(place[axis] for place in kept)],
+        )
+        for axis, count in enumerate(value.shape)
+    ]
+
+
+def _written(value: Value, kept: Sequence[Shape], number: Callable[[float], Math]) -> Math:
     if value.ndim == 0:
-        return t.number(float(value))
-    if value.ndim > 2:  # more than a matrix would fill the page: give the first of them
-        first = [array(matrix) for matrix in value[:1]] + [t.DOTS] * (len(value) > 1)
-        return t.bracketed(t.joined(first, t.COMMA), "[]")
-    parts = [t.DOTS if part is None else array(part) for part in _ends(value)]
-    listed = t.bracketed(t.joined(parts, t.COMMA), "[]")
-    if value.ndim == 1 or not value.size:
-        return listed
-    width = len(_ends(value[0]))
-    lines = ([None] * width if line is None else _ends(line) for line in _ends(value))
-    cells = [[t.DOTS if x is None else array(x) for x in line] for line in lines]
+        return number(value)
+
+    def listed(parts: Sequence[Math]) -> Math:
+        return t.bracketed(t.joined(parts, t.COMMA), "[]")
+
+    def part(i: int) -> Math:
+        return _written(value[i], [place[1:] for place in kept if place[0] == i], number)
+
+    shown = _shown(value, kept)
+    if value.ndim != 2 or not value.size:
+        return listed([t.DOTS if i is None else part(i) for i in shown[0]])
+    rows, columns = shown
+    cells = [[t.DOTS if None in (i, j) else number(value[i, j]) for j in columns] for i in rows]
+    text = listed([t.DOTS if i is None else listed(line) for i, line in zip(rows, cells)]).text
     latex, mathml = t.table(cells, "bmatrix")
-    return Math(listed.text, latex, f"<mrow><mo>[</mo>{mathml}<mo>]</mo></mrow>")
-
-
-def _ends(value: Value) -> list[Value]:
-    return list(value) if len(value) <= _MOST_ALONG_AN_AXIS else [*value[:2], None, value[-1]]
+    return Math(text, latex, f"<mrow><mo>[</mo>{mathml}<mo>]</mo></mrow>")
 
 
 @dataclass
@@ -155,7 +178,7 @@ class ArrayPrinter(Printer):
     def call(self, call: Expr) -> Math:
         name, options = name_of(call), call.head.options
         if name == "constant":
-            return array(call.head.compute())
+            return (array if call.head.shape else t.constant)(call.head.compute())
         if name in ("add", "subtract"):
             return t.added([self(x) for x in call.args], [False, name == "subtract"])
         if name == "multiply":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -79,13 +80,22 @@ def _converted(expr: Expr) -> Expr:
         return _FUNCTIONS[name](*map(_converted, expr.args))
     if not expr.args:  # a constant
         letter = expr.head.options.get("letter", "").replace("′", "_prime")
-        return sympy.Symbol(letter) if letter else sympy.sympify(expr.head.compute().item())
+        return sympy.Symbol(letter) if letter else _in_full(expr.head.compute().item())
     return _named(expr.head)(*map(_converted, expr.args))
+
+
+def _in_full(number: float) -> Expr:
+    """A number with enough digits that adding it to 1 loses none of them."""
+    if not math.isfinite(number):
+        return sympy.sympify(number)
+    return sympy.Float(repr(number), 17 + abs(round(math.log10(number))))
 
 
 @functools.lru_cache(maxsize=256)
 def _named(head: Head) -> Any:
     identifier = head.name.replace("′", "_prime")
+    if head.is_users and (hasattr(sympy, identifier) or hasattr(np, identifier)):
+        identifier = f"my_{identifier}"  # lambdify goes by names, and would mix the two up
     return implemented_function(identifier, lambda *values: head.compute(*values))
 
 

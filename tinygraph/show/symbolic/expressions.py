@@ -24,6 +24,8 @@ from tinygraph.values import map_nested
 Expr: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
+_NEGLIGIBLE = 1e-6  # a number this much smaller than another would lose digits if added to it
+
 
 @dataclass(frozen=True)
 class Head:
@@ -58,12 +60,6 @@ def name_of(expr: Expr) -> str | None:
     return expr.head.name if isinstance(expr, Call) and not expr.head.is_users else None
 
 
-def known_name(op: Function) -> str | None:
-    """The name of one of our ops, or of NumPy's or SciPy's."""
-    is_known = isinstance(op, np.ufunc) or op.__module__.startswith(("tinygraph.ops", "numpy"))
-    return op.__name__ if is_known else None
-
-
 def fingerprint(options: Any) -> str:
     """Text that is the same for equal options, arrays among them."""
 
@@ -82,12 +78,25 @@ def constant(value: Value) -> Expr:
     """A number, exact if it is a simple fraction, or an array."""
     array = np.asarray(value)
     if array.ndim or not np.isfinite(array).all():
-        return Head("constant", fingerprint(array), lambda: array, shape=array.shape)()
+        return _inert(array)
     number = float(array.item())
     simple = Fraction(number).limit_denominator(1000)
     slack = 1e-15 * (simple.denominator > 1)  # 1 − 0.9 is 0.1, but 1 − 1e−16 is not 1
     is_simple = math.isclose(simple, number, rel_tol=slack) and abs(number) < 1e6
     return sympy.Rational(simple) if is_simple else sympy.Float(number, 17)
+
+
+def _inert(array: Value) -> Expr:
+    return Head("constant", fingerprint(array), lambda: array, shape=array.shape)()
+
+
+def _sum(a: Expr, b: Expr) -> Expr:
+    """a + b. SymPy would add up the numbers in 1 − p + 1e−20, and lose the small one."""
+    (one, rest), (other, more) = a.as_coeff_Add(), b.as_coeff_Add()
+    small, large = sorted((one, other), key=abs)
+    if small == 0 or abs(small) >= _NEGLIGIBLE * abs(large):
+        return a + b
+    return large + rest + more + sympy.sign(small) * _inert(np.array(abs(float(small))))
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
@@ -98,13 +107,13 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 
 ARITHMETIC: dict[Any, Function] = {
-    np.add: operator.add,
-    np.subtract: operator.sub,
+    np.add: _sum,
+    np.subtract: lambda a, b: _sum(a, -b),
     np.multiply: operator.mul,
     np.divide: operator.truediv,
     np.negative: operator.neg,
     np.power: _power,
-    np.log1p: lambda x: elementwise(np.log)(1 + x),
+    np.log1p: lambda x: elementwise(np.log)(_sum(sympy.S.One, x)),
     np.expm1: lambda x: elementwise(np.exp)(x) - 1,
 }
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import sympy
 
+from tinygraph.show.markup import shortened
 from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.expressions import Call, Expr, name_of, size
+from tinygraph.show.symbolic.expressions import Call, Expr, constant, name_of, size
 from tinygraph.show.symbolic.products import common_coefficient, is_negative, split, turned
 from tinygraph.show.symbolic.typeset import Binding, Math
 
@@ -18,7 +20,7 @@ RELATIONS = {
 }
 CONNECTIVES = {"logical_and": "and", "bitwise_and": "and", "logical_or": "or", "bitwise_or": "or"}
 NEGATIONS = ("logical_not", "invert")
-_DENOMINATORS = (2, 3, 4, 6, 7, 8, 9)  # any other fraction reads better as a decimal
+_DENOMINATORS = (2, 3, 4, 6, 7, 8, 9)  # any other fraction reads better as a decimal, if it ends
 _SHORT_NAMES = {"log": "ln", "sigmoid": "σ", "maximum": "max", "minimum": "min"}
 
 
@@ -80,19 +82,22 @@ class Printer:
 
     def product(self, coefficient: Expr, factors: list[Expr]) -> Math:
         parts = [self.factor(factor) for factor in factors]
-        if coefficient != 1 or not parts:
+        if float(coefficient) != 1 or not parts:
             parts.insert(0, self.number(coefficient))
         return t.multiplied(parts, "×" if self.in_numbers else None)
 
     def number(self, number: Expr) -> Math:
-        if (
-            number.is_Rational
-            and number.q in _DENOMINATORS
-            and number.p < 10
-            and not self.in_numbers
-        ):
-            return t.fraction(t.number(number.p), t.number(number.q))
-        return t.number(float(number))
+        """A constant in full: as a fraction if that is simple, or if its decimal never ends."""
+        simplest = constant(float(number))
+        if simplest.is_Rational:
+            is_simple = number.is_Rational and simplest.q in _DENOMINATORS and simplest.p < 10
+            if (is_simple and not self.in_numbers) or 10**10 % simplest.q:
+                return t.fraction(t.constant(simplest.p), t.constant(simplest.q))
+        value = float(simplest if simplest.is_Number else number)
+        # Arithmetic on constants leaves noise in the last bit, as in 0.49999000000000005.
+        short = float(f"{value:.12g}")
+        is_noise = abs(short - value) <= math.ulp(value) and not short.is_integer()
+        return t.constant(short if is_noise else value)
 
     def factor(self, factor: Expr) -> Math:
         if factor.is_Add:
@@ -115,7 +120,7 @@ class Printer:
 
     def options(self, call: Expr) -> list[Math]:
         shown = {k: v for k, v in call.head.options.items() if v is not None and v is not False}
-        return [t.words(f"{key}={value!s:.40}") for key, value in shown.items()]
+        return [t.words(f"{key}={shortened(value)}") for key, value in shown.items()]
 
     def cases(self, expr: Expr) -> Math:
         branches = []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from html import escape
 
+from tinygraph.show.numerals import exact, rounded
 from tinygraph.show.symbolic.letters import latex_math, latex_text, lowered, raised
 
 BREAK = "<wbr>"  # where a page may wrap a line of MathML, which browsers won't do themselves
@@ -97,14 +98,21 @@ THIN_SPACE = Math(" ", r"\,", '<mspace width="0.12em"></mspace>')
 
 def digits(value: float) -> str:
     """Four significant digits, with a true minus sign."""
-    if float(value).is_integer() and abs(value) < 1e6:
-        value = int(value)
-    text = str(value) if isinstance(value, int) else re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.4g}")
-    return text.replace("-", "−").replace("inf", "∞").replace("nan", "NaN")
+    is_whole = float(value).is_integer() and abs(value) < 1e6
+    return rounded(float(value), 6 if is_whole else 4)
 
 
 def number(value: float) -> Math:
-    text = digits(value)
+    """A value, rounded."""
+    return _numeral(digits(value))
+
+
+def constant(value: float) -> Math:
+    """A number that is part of a formula. Rounding it would make that another formula."""
+    return _numeral(exact(value))
+
+
+def _numeral(text: str) -> Math:
     latex = rf"\mathrm{{{latex_math(text)}}}" if re.search("[eN]", text) else latex_math(text)
     latex = latex.replace("e-", "e{-}")
     return Math(text, latex, f"<mn>{text}</mn>", Binding.NEGATED if "−" in text else Binding.ATOM)

@@ -12,13 +12,14 @@ import sympy
 
 from tinygraph.absorb import is_elementwise
 from tinygraph.operand import Function, Operand, Value
+from tinygraph.show.known import known_name
+from tinygraph.show.numerals import as_typed
 from tinygraph.show.symbolic.expressions import (
     ARITHMETIC,
     Expr,
     Head,
     constant,
     fingerprint,
-    known_name,
     size,
 )
 from tinygraph.values import as_array, map_nested
@@ -64,7 +65,9 @@ class Symbolic(Operand):
         return type(self)(expr, value)
 
     def expr_of(self, x: Value) -> Expr:
-        return x.expr if isinstance(x, Symbolic) else constant(x)
+        if isinstance(x, Symbolic):
+            return x.expr
+        return constant(x if np.ndim(x) else as_typed(x))
 
     def apply(self, op: Function, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
         with np.errstate(all="ignore"):
