@@ -1,5 +1,7 @@
 """Helpers that several test files share."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -20,13 +22,19 @@ def load_cases(name):
     return json.loads((ROOT / "tests" / "cases" / f"{name}.json").read_text("utf-8"))["cases"]
 
 
-def run_script(path, folder):
+def run_script(path, folder, encoding="utf-8"):
     """What a script prints when it is run from `folder`. It must succeed."""
-    settings = {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "MPLBACKEND": "agg"}
-    options = {"cwd": folder, "env": os.environ | settings, "encoding": "utf-8"}
+    settings = {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": encoding, "MPLBACKEND": "agg"}
+    options = {"cwd": folder, "env": os.environ | settings, "encoding": encoding}
     run = subprocess.run([sys.executable, path], capture_output=True, **options)
     assert run.returncode == 0, run.stderr
     return run.stdout
+
+
+def printing(encoding):
+    """A `with` block in which stdout has this encoding, and keeps its bytes in `.buffer`."""
+    stdout = io.TextIOWrapper(io.BytesIO(), encoding, newline="\n", write_through=True)
+    return contextlib.redirect_stdout(stdout)
 
 
 def assert_slope(function, slope=None):

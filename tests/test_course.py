@@ -9,7 +9,7 @@ import types
 import jupytext
 import matplotlib.pyplot as plt
 import pytest
-from support import ROOT
+from support import ROOT, printing
 
 import nn
 
@@ -34,10 +34,11 @@ def showing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("lesson", FILES)
-def test_a_script_prints_a_derivation_and_saves_its_pictures(lesson, showing, tmp_path, capsys):
-    runpy.run_path(str(COURSE / f"{lesson}.py"))
-    printed = capsys.readouterr().out
-    assert "\nBackward" in printed and "∂" in printed
+def test_a_script_prints_a_derivation_and_saves_its_pictures(lesson, showing, tmp_path):
+    with printing("cp1252") as stdout:  # as on Windows, when stdout is redirected
+        runpy.run_path(str(COURSE / f"{lesson}.py"))
+    printed = stdout.buffer.getvalue().decode("cp1252")
+    assert "\nBackward" in printed and "/d" in printed
 
     saved = list((tmp_path / "output").iterdir())
     assert sorted(path.name for path in saved) == sorted(FILES[lesson])

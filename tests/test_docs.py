@@ -17,10 +17,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
-def run(page, folder):
+def run(page, folder, encoding="utf-8"):
     script = folder / "page.py"
     script.write_text("\n".join(blocks(page, "python")), "utf-8")
-    return run_script(script, folder)
+    return run_script(script, folder, encoding)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -29,6 +29,8 @@ def test_the_code_runs_and_prints_what_the_page_shows(page, tmp_path):
     for shown in blocks(page, "text"):
         for line in shown.replace("...\n", "").splitlines():  # pages show excerpts
             assert " ".join(line.split()) in printed
+    if not printed.isascii():  # it must also run where stdout is not Unicode
+        assert run(page, tmp_path, "cp1252")
 
 
 @every_page
@@ -53,7 +55,7 @@ def test_every_public_name_has_an_example_and_a_type(package):
 
 
 def test_the_main_example(tmp_path):
-    printed = run_script(ROOT / "examples" / "backprop.py", tmp_path)
+    printed = run_script(ROOT / "examples" / "backprop.py", tmp_path, "cp1252")
     pairs = re.findall(r"[ge]_\d +(\S+) +(\S+)", printed)
     assert len(pairs) == 5
     assert all(abs(float(ours) - float(by_hand)) <= 1e-12 for ours, by_hand in pairs)

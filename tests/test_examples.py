@@ -16,8 +16,10 @@ def run(tmp_path, monkeypatch, capsys):
 
     def run(name, *, plots=True):
         results = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]()
+        printed = capsys.readouterr().out
+        assert printed.isascii()  # so that any stdout can take it
         if plots:
-            assert f"output/{name}.png" in capsys.readouterr().out
+            assert f"output/{name}.png" in printed
             assert plt.imread(tmp_path / "output" / f"{name}.png").std() > 0
         return results
 

@@ -241,6 +241,12 @@ def test_each_example_shows_its_own_case(visit):
     assert page.locator("#fitted polyline").count() == 1
 
 
+def test_a_neurons_value_is_not_rounded_to_zero_or_one(visit):
+    page = visit(nn.lesson(nn.MLP([4, 1], seed=0), [[4e-5, 0.9999, 1, 0]], [1], epochs=0).html)
+    values = [part(page, f"neuron -1 {i}").locator(".value").text_content() for i in range(4)]
+    assert re.fullmatch("4e−5 1.000? 1 0", " ".join(values))
+
+
 def test_names_stay_text(visit):
     name = "</script><img src=x>"
     frame = pd.DataFrame(X, columns=[name, "$script <!--"])
