@@ -94,7 +94,8 @@ def non_finite_counts(values: Value) -> list[str]:
 
 
 def _grid(shown: Shown) -> tuple[Value, ...]:
-    return np.ix_(*([index for index in axis if index is not None] for axis in shown))
+    indices = [[index for index in axis if index is not None] for axis in shown]
+    return np.ix_(*indices) if len(indices) > 1 else tuple(indices)  # np.ix_ is slow
 
 
 def _commonest(seen: Value) -> tuple[float, int]:

@@ -72,6 +72,7 @@ class Formulas:
     def __init__(self, net: MLP, loss: Loss, examples: Sequence[Example]) -> None:
         self.net, self.loss, self.last = net, loss, len(net.layers) - 1
         self.affine, self.examples = _affine(), examples
+        self._units: dict[tuple[int, int], list[int | None]] = {}
         self.true_classes = true_classes(np.array([e.values(0, s.TARGET) for e in examples]))
         self.activations = [
             _activation(layer, examples[0].values(number, s.NET_INPUT))
@@ -88,7 +89,9 @@ class Formulas:
 
     def shown(self, layer: int, most: int) -> list[int | None]:
         """The units of a layer to write out, with None for each gap. Layer −1 is the input."""
-        return self._shown(layer, most, of_units(self.examples, layer))
+        if (layer, most) not in self._units:
+            self._units[layer, most] = self._shown(layer, most, of_units(self.examples, layer))
+        return self._units[layer, most]
 
     def shown_terms(
         self, layer: int, term: Expr, source: int, unit: int, axis: int
