@@ -9,6 +9,7 @@ import numpy as np
 
 from nn.data import Array
 from nn.layers import MLP, Dense, is_plain
+from nn.module import by_name
 from nn.objective import Objective, per_row
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.operand import Function
@@ -58,7 +59,7 @@ def signals(net: MLP, x: Any, y: Any, loss: str | Function = "squared_error") ->
     if not isinstance(net, MLP):
         raise TypeError(f"signals needs an nn.MLP, not {type(net).__name__}.")
     check_plain(net)
-    objective = Objective(net, loss)
+    objective, (x, y) = Objective(net, loss), by_name(net, x, y)
     one_sample = np.ndim(x) == 0 or (np.ndim(x) == 1 and (net.inputs != 1 or len(x) == 1))
     if one_sample:
         x, y = np.reshape(unwrap(x), (1, -1)), np.reshape(unwrap(y), (1, -1))

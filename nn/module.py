@@ -67,6 +67,16 @@ class Module:
             return np.array(unwrap(self(wrap(x[:, None] if x.ndim == 1 else x))))
 
 
+def by_name(net: Any, X: Any, Y: Any = None, prefix: str = "") -> tuple[Any, Any]:
+    """X and Y with their columns in the order that `net` was fitted on, if it is a Module."""
+    if not isinstance(net, Module):
+        return X, Y
+    return (
+        in_order(prefix + "X", X, net.input_columns),
+        in_order(prefix + "Y", Y, net.target_columns),
+    )
+
+
 def float_type(module: Module) -> np.dtype[Any]:
     """The dtype that a module computes in."""
     return np.result_type(

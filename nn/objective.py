@@ -12,10 +12,9 @@ import numpy as np
 from nn import losses
 from nn.activations import RANGES, built_in_name
 from nn.checks import choice
-from nn.columns import in_order
 from nn.data import Examples, as_numbers, as_rows, check_columns
 from nn.layers import Dense, inherits, is_built_in, last_layer
-from nn.module import Module, float_type
+from nn.module import Module, by_name, float_type
 from nn.penalties import L2, Tradeoff
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor
@@ -121,8 +120,7 @@ class Objective:
     ) -> Examples:
         """The user's data, checked against the network and the loss."""
         dtype = float_type(self.net)
-        X = in_order(prefix + "X", X, self.net.input_columns)
-        Y = in_order(prefix + "Y", Y, self.net.target_columns)
+        X, Y = by_name(self.net, X, Y, prefix)
         x = as_rows(prefix + "X", X, dtype, copy=copy)
         if Y is None and self.custom is None:
             raise ValueError(f"{prefix}Y is missing: only objective= can do without targets.")

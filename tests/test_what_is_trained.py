@@ -345,6 +345,16 @@ def test_columns_are_read_by_name(make, frame):
     assert_array_equal(net.predict(reordered[0].iloc[0]), plain.predict(X[0]))
 
 
+def test_what_is_shown_reads_columns_by_name():
+    net, x, y = nn.MLP([3, 3]), FRAME.iloc[:, ::-1], TARGETS.iloc[:, ::-1]
+    nn.fit(net, FRAME, TARGETS, epochs=1)
+    assert_array_equal(nn.signals(net, x, y).g, nn.signals(net, X, Y).g)
+    one, expected = (x.iloc[0], y.iloc[0]), (FRAME.iloc[0], Y[0])
+    assert_array_equal(nn.signals(net, *one).g, nn.signals(net, *expected).g)
+    assert nn.draw(net, *one).source == nn.draw(net, *expected).source
+    assert str(nn.explain(net, *one)) == str(nn.explain(net, *expected))
+
+
 def test_a_module_of_ones_own_reads_columns_by_name():
     net = Scaled(lambda h, scale: h)
     nn.fit(net, FRAME, Y, epochs=1)

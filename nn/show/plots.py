@@ -9,7 +9,7 @@ import numpy as np
 
 from nn.data import Array, as_rows
 from nn.history import History
-from nn.module import Module
+from nn.module import Module, by_name
 from nn.objective import Objective
 from nn.show.subject import Subject, check_own_parameters, column_names
 from tinygraph.backward import ancestors, backpropagate
@@ -69,6 +69,7 @@ def plot_boundary(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
     >>> ax = nn.plot_boundary(nn.MLP([2, 2, 1], seed=0), X, y)
     """
+    X, y = by_name(model, X, y)
     points = as_rows("X", X, float)
     if points.shape[1:] != (2,):
         raise ValueError(f"A boundary needs two features, but X has shape {points.shape}.")
@@ -145,7 +146,7 @@ def plot_predictions(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('target', 'prediction')
     """
-    targets = as_rows("y", y, float, allow_nan=True)
+    targets = as_rows("y", by_name(model, X, y)[1], float, allow_nan=True)
     predictions = np.asarray(model.predict(X))
     predictions = predictions.reshape(len(predictions), -1)
     if predictions.shape != targets.shape:

@@ -13,7 +13,7 @@ from nn.activations import ACTIVATIONS, built_in_name
 from nn.backprop import INSTEAD, check_plain
 from nn.data import Array, as_rows, check_columns
 from nn.layers import MLP, Dense
-from nn.module import contents
+from nn.module import by_name, contents
 from tinygraph.operand import Function
 from tinygraph.tensor import Tensor, unwrap
 
@@ -114,7 +114,7 @@ class Subject:
         check(net)
         if features is None:
             features = getattr(model, "feature_names_in_", None)
-        if features is None and len(names := column_names(x)) == net.inputs:
+        if features is None and len(names := column_names(by_name(net, x)[0])) == net.inputs:
             features = names
         if classes is None:
             classes = getattr(model, "classes_", None)
@@ -132,6 +132,7 @@ class Subject:
         """Raw rows, and perhaps their labels, as the network sees them: each rows × columns."""
         if self.estimator is not None:
             X, Y = self.estimator.encode(X, Y)
+        X, Y = by_name(self.net, X, Y)
         dtype = self.net.layers[0].weight.dtype
         x = as_rows("x", X, dtype)
         check_columns("x", x, self.net.inputs, "input")
@@ -139,7 +140,7 @@ class Subject:
 
     def sample(self, x: Any, y: Any = None) -> tuple[Array, Array | None]:
         """One raw example, and perhaps its label, as the vectors that the network sees."""
-        x, y = unwrap(x), unwrap(y)
+        x, y = by_name(self.net, unwrap(x), unwrap(y))
         if np.ndim(x) < 2:
             is_named_series = hasattr(x, "to_frame") and column_names(x)
             x = x.to_frame().T.infer_objects() if is_named_series else np.reshape(x, (1, -1))

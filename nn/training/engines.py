@@ -8,7 +8,7 @@ from nn.training.problem import Problem
 # Costs in eager steps. They are counts, not timings, so that a given call
 # takes the same engine, and gives the same bits, every time.
 _TO_COMPILE, _TO_COMPILE_EACH_PARAMETER = 500, 25
-_TO_RECORD = 20
+_TO_RECORD, _TO_RECORD_AND_WATCH = 20, 60  # a user's code is watched for effects
 _ACTIVATIONS_IN_A_STEP = 3000  # for about this many, NumPy's work equals the step's overhead
 
 
@@ -27,4 +27,5 @@ def _compiling_pays(problem: Problem, epochs: int, has_callbacks: bool) -> bool:
     saved = batches.steps + batches.rows * problem.units / _ACTIVATIONS_IN_A_STEP
     programs = 1 + (batches.last_size != batches.size)
     cost = _TO_COMPILE + programs * _TO_COMPILE_EACH_PARAMETER * len(problem.parameters)
-    return epochs * (saved - has_callbacks * programs * _TO_RECORD) >= cost
+    to_record = _TO_RECORD if problem.is_built_in else _TO_RECORD_AND_WATCH
+    return epochs * (saved - has_callbacks * programs * to_record) >= cost

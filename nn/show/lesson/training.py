@@ -15,7 +15,7 @@ from nn.objective import Loss, Objective
 from nn.optimizers import Optimizer
 from nn.training.fit import fit
 from tinygraph.compiler import NotCompilable
-from tinygraph.tensor import no_grad, wrap
+from tinygraph.tensor import TRACKING, setting, wrap
 
 # Budgets for all of a lesson's training. They are counts, so one call always gives one page.
 _COMPILED_WORK = 2e9  # rows × epochs × (parameters + the overhead below)
@@ -52,6 +52,7 @@ class Plan:
                     self.examples.x,
                     self.examples.y,
                     loss=loss.function,
+                    parameters=[net],
                     optimizer=optimizer,
                     batch_size=self.batch_size,
                     epochs=stop - done,
@@ -64,7 +65,8 @@ class Plan:
 
     def error(self, net: MLP, loss: Loss) -> float:
         """E: the mean error over the training rows."""
-        with no_grad(), np.errstate(all="ignore"):
+        # With a graph, since cross-entropy finds its logits there.
+        with setting(TRACKING, True), np.errstate(all="ignore"):
             error = Objective(net, loss.function).error(*map(wrap, self.examples.arrays))
         return float(error.item())
 
