@@ -1,6 +1,7 @@
 """From one step written in NumPy to a native loop over batches. It knows nothing of networks.
 
 record.py    run the step on placeholders, which build the nodes of graph.py
+integers.py  check that every integer in it fits in a double
 fuse.py      group the nodes into kernels
 memory.py    lay the arrays out, and reuse their space
 kernels.py   write each kernel as vector code (reduce.py, blas.py), with llvm.py and vecmath.py

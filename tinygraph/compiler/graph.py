@@ -130,7 +130,9 @@ class Graph:
         if a.axes or b.node.op != "multiply":
             return None
         first, second = b.operands()
-        if factor is not None and first.node.op == "literal":  # 2 or ½ folds in without rounding
+        # 2 or ½ folds in without rounding, unless the factor is near either end of its range.
+        is_literal = first.node.op == "literal" and dtype.kind == "f"
+        if is_literal and factor is not None and 1e-30 < abs(factor) < 1e30:
             return times(self.scalar(factor * float.fromhex(first.node.detail), dtype), second)
         if 0 < len(first.axes) < len(b.axes):  # scale one side of an outer product, not all of it
             return times(times(a, first), second)
@@ -167,7 +169,10 @@ class Graph:
         if op == "sum" and len(operands) == 1 and x.node.op in ("multiply", "negative"):
             inner = x.operands()
             total = self.reduce(op, inner, shape, over, dtype)
-            return total if len(inner) == 2 else self.elementwise("negative", [total], shape, dtype)
+            if len(inner) == 2:
+                return total
+            # Not `negative`, which would turn a sum of 0 into −0.
+            return self.elementwise("subtract", [self.scalar(0, dtype), total], shape, dtype)
 
         spanned = sorted({axis for use in operands for axis in use.axes})
         kept, gone = [a for a in spanned if a not in over], [a for a in spanned if a in over]

@@ -11,19 +11,26 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from tinygraph.compiler.graph import Axes, DType, Graph, Node, NotCompilable, Shape, Use, storage
+from tinygraph.compiler.integers import Ranges
 from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.diagnose import user_line
-from tinygraph.operand import Function, Operand, Value
+from tinygraph.operand import REGISTRY, Function, Operand, Value
 from tinygraph.ops import arithmetic, indexing, matmul, reductions, shapes
+from tinygraph.values import map_nested
 
 # step(state, batch) -> (a scalar, the next state)
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Value]]]
 
 _MOST_NODES = 20_000  # compiling more would take longer than it saves
+_ARRAYS = (np.ndarray, np.generic)
 
 
 def _refuse(reason: str) -> NoReturn:
     raise NotCompilable(f"{reason} (at {user_line()})")
+
+
+def _operator(ufunc: np.ufunc) -> Function:
+    return lambda a, b: REGISTRY[ufunc](a, a.met(b))
 
 
 class Placeholder(Operand):
@@ -32,6 +39,14 @@ class Placeholder(Operand):
     def __init__(self, recorder: Recorder, use: Use, shape: Shape) -> None:
         if 0 in shape:
             _refuse("it makes an empty array")
+        if (dtype := use.node.dtype).char not in "df?":  # float64, float32 or boolean
+            if dtype.kind not in "iu":
+                _refuse(f"NumPy computes it in {dtype}; convert its input with .astype(float)")
+            if not recorder.ranges.is_exact(use.node):
+                _refuse(
+                    f"it makes integers that may not fit in {dtype} or in 53 bits; "
+                    "compute in floats, with .astype(float) and np.trunc"
+                )
         self.recorder, self.use, self._shape = recorder, use, shape
 
     @property
@@ -44,6 +59,21 @@ class Placeholder(Operand):
 
     def apply(self, op: Function, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
         return self.recorder.apply(op, inputs, options)
+
+    def met(self, x: Value) -> Value:
+        """An operand of this placeholder's. Integer arrays stay integers, as beside an array."""
+        is_integer = isinstance(x, _ARRAYS) and x.dtype.kind in "iu"
+        return self.recorder.lift(x, x.dtype) if is_integer else x
+
+    def dispatch(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value:
+        if isinstance(function, np.ufunc) or function is np.where:
+            args = tuple(map(self.met, args))
+        elif function is np.concatenate:
+            args = (map_nested(self.met, args[0]), *args[1:])
+        return Operand.dispatch(self, function, args, kwargs)
+
+    __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
+    __floordiv__, __pow__, __matmul__ = map(_operator, (np.floor_divide, np.power, np.matmul))
 
     def unsupported(self, call: str, *_: Any) -> NoReturn:
         _refuse(f"`{call}` has no compiled form; write it with arithmetic, reductions and np.where")
@@ -92,6 +122,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.graph = Graph()
+        self.ranges = Ranges(self.graph)
         self.running: set[Function] = set()
 
     def apply(self, op: Any, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
@@ -115,10 +146,12 @@ class Recorder:
             if x.recorder is not self:
                 _refuse("it keeps a value from one step for the next")
             return self.astype(x, dtype=dtype)
-        values = np.asarray(x)
-        if values.size == 1 or (values.size and (values == values.flat[0]).all()):
+        values = np.asarray(x).astype(dtype)
+        if dtype.kind in "iu" and (values != x).any():
+            _refuse(f"it uses an integer that does not fit in {dtype}")
+        if values.size == 1 or (values.size and _is_uniform(values)):
             return Placeholder(self, self.graph.scalar(values.flat[0], dtype), values.shape)
-        return Placeholder(self, self.graph.array(values.astype(dtype)), values.shape)
+        return Placeholder(self, self.graph.array(values), values.shape)
 
     def _elementwise(self, op: str, xs: Sequence[Placeholder], dtype: DType) -> Placeholder:
         uses, shape = _broadcast(xs)
@@ -132,10 +165,21 @@ class Recorder:
             name = {"add": "logical_or", "multiply": "logical_and"}.get(name, name)
         elif name.startswith(("bitwise", "invert")):
             _refuse(f"`{name}` on integers has no compiled form")
-        return self._elementwise(name, list(map(self.lift, inputs, types)), result)
+        xs = list(map(self.lift, inputs, types))
+        y = self._elementwise(name, xs, result)
+        if result.kind in "iu" and ufunc in (np.floor_divide, np.remainder, np.fmod):
+            return self.where(xs[1], y, 0)  # dividing an integer by 0 gives 0
+        return y
 
     def astype(self, x: Placeholder, *, dtype: Any) -> Placeholder:
-        return x if x.dtype == dtype else self._elementwise("copy", [x], np.dtype(dtype))
+        if x.dtype == dtype:
+            return x
+        dtype = np.dtype(dtype)
+        if dtype.kind == "b":
+            return self.ufunc(np.not_equal, x, 0)
+        if x.dtype.kind in "iu" and dtype.kind == "f":  # an integer has no −0, and −0 + 0 is 0
+            return self._elementwise("add", [x, self.lift(0, x.dtype)], dtype)
+        return self._elementwise("copy", [x], dtype)
 
     def where(self, condition: Value, a: Value, b: Value) -> Placeholder:
         dtype = np.result_type(*(getattr(x, "dtype", x) for x in (a, b)))
@@ -144,16 +188,22 @@ class Recorder:
         return self._elementwise("where", operands, dtype)
 
     def reduce(self, x: Placeholder, *, op: str, axis: Any = None, keepdims: bool = False) -> Value:
-        x = self.astype(x, dtype=int) if op == "sum" and x.dtype == bool else x
+        if op == "sum" and x.dtype.kind != "f":
+            x = self.astype(x, dtype=np.zeros(1, x.dtype).sum().dtype)
         over = reductions.reduced_axes(x, axis)
         use = self.graph.reduce(op, [x.use], x.shape, over, x.dtype)
         kept = Placeholder(self, use, tuple(1 if i in over else n for i, n in enumerate(x.shape)))
+        if op == "sum" and not set(over) & set(x.use.axes):
+            # There is nothing to loop over, but a sum still starts from 0, so it is never −0.
+            kept = self._elementwise("add", [kept, self.lift(0, x.dtype)], x.dtype)
         return kept if keepdims else self.rearranged(kept, lambda a: a.squeeze(over))
 
     def matmul(self, a: Value, b: Value) -> Value:
         dtype = np.result_type(a.dtype, b.dtype)
-        if dtype.kind == "b" or a.shape[-1] != b.shape[-min(2, b.ndim)]:
-            _refuse("it multiplies boolean or mismatched matrices")
+        if a.shape[-1] != b.shape[-min(2, b.ndim)]:
+            _refuse("it multiplies mismatched matrices")
+        if dtype.kind == "b":
+            return self.matmul(self.lift(a, np.dtype(np.float32)), b) != 0
         a, b = self.lift(a, dtype), self.lift(b, dtype)
         left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
         left, right = left[..., :, None, :], right.mT[..., None, :, :]  # both on axes (…, i, j, k)
@@ -174,6 +224,8 @@ class Recorder:
         return self._move(sources.shape, x.dtype, [(node, np.arange(sources.size), sources)])
 
     def scatter(self, x: Placeholder, *, index: Any, shape: Shape) -> Value:
+        if x.dtype == bool:  # True + True is True
+            return self.scatter(self.astype(x, dtype=np.float32), index=index, shape=shape) != 0
         targets = np.asarray(np.arange(math.prod(shape)).reshape(shape)[index])
         x = self.rearranged(x, lambda a: np.broadcast_to(a, targets.shape))
         if np.array_equal(targets.ravel(), np.arange(math.prod(shape))):
@@ -207,6 +259,11 @@ class Recorder:
         if in_order and use.node.is_elementwise:
             return use.node
         return self.graph.node("copy", own_shape, dtype, [use])
+
+
+def _is_uniform(values: Any) -> bool:
+    bits = values.view(f"u{values.itemsize}")  # 0.0 and −0.0 are equal, but not the same
+    return bool((bits == bits.flat[0]).all())
 
 
 def _view_axes(base: Any, view: Any) -> Axes | None:

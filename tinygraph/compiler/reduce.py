@@ -14,7 +14,7 @@ from tinygraph.compiler.llvm import Index, Vector, element_type
 from tinygraph.compiler.memory import best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
 
-_COMBINE = {"sum": ("add", -0.0), "max": ("maximum", -math.inf), "min": ("minimum", math.inf)}
+_COMBINE = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum", math.inf)}
 _IN_FLIGHT = 8  # independent sums that it takes to keep the multiply-add units busy
 _UNROLLED = 40  # a reduction with no more terms than this has no loop
 

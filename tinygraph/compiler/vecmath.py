@@ -144,12 +144,27 @@ def _from_libm(name: str, *xs: Vector) -> Vector:
     return result
 
 
+def gammaln(x: Vector) -> Vector:
+    """Like SciPy's, and unlike C's, it gives −∞ at −∞."""
+    return _where(x.compare("oeq", -math.inf), -math.inf, _from_libm("lgamma", x))
+
+
+def _truncated_division(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+    """C's remainder, which has the sign of a, and where that is not the sign of b."""
+    rest = _from_libm("fmod", a, b).to(a.element)
+    return rest, rest.compare("one", 0) & (rest.compare("olt", 0) ^ b.compare("olt", 0))
+
+
+def remainder(a: Vector, b: Vector) -> Vector:
+    rest, overshot = _truncated_division(a, b)
+    return overshot.select(rest + b, rest).intrinsic("copysign", b)
+
+
 def floor_divide(a: Vector, b: Vector) -> Vector:
     """Through the remainder, as NumPy does: 1 // 0.1 is 9, though 1 / 0.1 rounds to 10."""
-    rest = _from_libm("fmod", a, b).to(a.element)
-    overshot = rest.compare("one", 0) & (rest.compare("olt", 0) ^ b.compare("olt", 0))
+    rest, overshot = _truncated_division(a, b)
     whole = ((a - rest) / b - overshot.to(a.element)).intrinsic("rint")
-    return b.compare("oeq", 0).select(a / b, whole)
+    return b.compare("oeq", 0).select(a / b, whole.intrinsic("copysign", a / b))
 
 
 def _logical(combine: Callable[[Vector, Vector], Vector]) -> Callable[..., Vector]:
@@ -165,7 +180,7 @@ _LIBM |= {name: name for name in ("exp2", "log2", "log10", "erf", "erfc")}
 _LIBM |= {
     f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 }
-_LIBM |= {"power": "pow", "gammaln": "lgamma"}
+_LIBM |= {"power": "pow"}
 
 # A result may be of any float type, or a mask: the kernel converts it.
 ELEMENTWISE: dict[str, Callable[..., Vector]] = {
@@ -186,7 +201,8 @@ ELEMENTWISE: dict[str, Callable[..., Vector]] = {
     **dict.fromkeys(("logical_and", "bitwise_and"), _logical(operator.and_)),
     **dict.fromkeys(("logical_or", "bitwise_or"), _logical(operator.or_)),
     **dict.fromkeys(("logical_xor", "bitwise_xor"), _logical(operator.xor)),
-    **{f.__name__: f for f in (exp, expm1, sigmoid, tanh, log, log1p, sign, floor_divide)},
+    **{f.__name__: f for f in (exp, expm1, sigmoid, tanh, log, log1p, sign, gammaln)},
+    **{f.__name__: f for f in (floor_divide, remainder)},
     **{name: lambda a, b, how=how: a.compare(how, b) for name, how in _COMPARISONS.items()},
     **{name: lambda x, *rest, f=f: x.intrinsic(f, *rest) for name, f in _INTRINSICS.items()},
     **{name: functools.partial(_from_libm, function) for name, function in _LIBM.items()},
