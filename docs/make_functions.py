@@ -9,7 +9,7 @@ import tinygraph.ops.special  # noqa: F401
 from tinygraph.operand import REGISTRY
 
 FAMILIES = {
-    "Arithmetic and smooth functions": ["arithmetic", "elementary"],
+    "Arithmetic and smooth functions": ["arithmetic", "casting", "elementary"],
     "Kinks and jumps": ["piecewise"],
     "Reductions and statistics": ["reductions", "statistics"],
     "Products and running results": ["scans"],
@@ -48,6 +48,38 @@ A step such as `np.floor` has gradient 0. A comparison or elementwise test such 
 an untracked Tensor. A query such as `np.argmax` gives what NumPy gives.
 
 {flat}
+
+## Booleans, integers and `dtype=`
+
+A comparison gives a Tensor of booleans, and a count such as `np.sum(t > 0)` or `(t > 0) * 1` gives
+one of integers. Every function here takes both, and gives NumPy's values and kind of result, in
+both engines. Neither kind has a gradient.
+
+| Call | Gives |
+|---|---|
+| `np.sum(t, dtype=int)`, and the like | NumPy's integers or booleans, as an untracked Tensor |
+| `t.astype(int)` | a plain array, to index with |
+| `np.var` or `np.std` with an integer `dtype` | a `TypeError` |
+| a `dtype` of float16, `longdouble` or complex | a `TypeError` |
+| a tracked Tensor stored among integers or booleans, as by `counts.at[0].set(t)` | a `TypeError` |
+
+The types differ from NumPy's in these cases:
+
+- A plain array or list of integers becomes float64 when it meets a Tensor. So
+  `np.arange(3) // counts` is a float division, in which a count of 0 gives ∞ or NaN.
+- A float result has the precision of its inputs. `np.cov` of float32 is float32, where NumPy's is
+  float64, and `np.logaddexp` of booleans is float64, where NumPy's is float16.
+- The square of booleans is int64, where NumPy's is int8.
+
+Native code holds integers as doubles, so the compiler works out the range of each one from the
+shapes and constants. `fit` runs eagerly, and says why, if a step has any of these:
+
+| In the step | Write |
+|---|---|
+| integers that could reach 2⁵³, or overflow their dtype | `counts.astype(float)` first |
+| `t.astype(int)`, or an integer `dtype=` on floats | `np.trunc(t)`, or `(t > 0) * 1` |
+| a result that NumPy computes in float16, such as `np.exp(t > 0)` | `(t > 0).astype(float)` first |
+| `&`, `^`, `~` or `np.reciprocal` on integers | the same on booleans or floats |
 
 ## Options that are left out
 

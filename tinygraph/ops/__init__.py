@@ -7,6 +7,7 @@ NumPy is first asked for something more.
 from tinygraph.ops import (  # noqa: F401
     activations,
     arithmetic,
+    casting,
     indexing,
     logic,
     matmul,

@@ -13,6 +13,8 @@ from tinygraph.operand import Value, implements
 from tinygraph.tensor import primitive
 from tinygraph.values import as_array
 
+_BOOL = np.dtype(bool)
+
 
 @implements(np.add)
 @primitive
@@ -57,7 +59,9 @@ def power(a: Value, b: Value) -> Any:
     def by_exponent(g: Value, y: Value) -> Value:
         return g * (y * np.log(np.where((a == 0) | (y == 0), 1, a)))  # 0 × ln 0 and 0 × ln ∞ are 0
 
-    return a**b, by_base, by_exponent
+    # For booleans, `** 2` takes a shortcut to int8, which overflows where np.power does not.
+    is_boolean = type(b) is int and getattr(a, "dtype", None) == _BOOL
+    return np.power(a, b) if is_boolean else a**b, by_base, by_exponent
 
 
 @implements(np.sqrt)
@@ -108,7 +112,7 @@ def tanh(x: Value) -> Any:
     return np.tanh(x), lambda g, y: g * (1 - y * y)
 
 
-@implements(np.absolute, np.fabs)
+@implements(np.absolute)
 @primitive
 def absolute(x: Value) -> Any:
     return np.abs(x), lambda g, y: g * np.sign(x)
@@ -158,18 +162,6 @@ def astype(x: Value, *, dtype: Any) -> Any:
     return x.astype(dtype), lambda g, y: g  # the sweep casts it back
 
 
-@implements(np.astype)
-def _astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:
-    dtype = np.dtype(dtype)
-    if dtype.kind == "b":
-        return x != 0
-    if dtype.kind in "iu":
-        return np.asarray(x.detach() if hasattr(x, "detach") else x).astype(dtype)
-    if dtype not in (np.float32, np.float64):
-        raise TypeError(f"Tensors hold float32 or float64, not {dtype}.")
-    return astype(x, dtype=dtype)
-
-
 @implements(np.square)
 def square(x: Value) -> Value:
     return x**2
@@ -177,6 +169,8 @@ def square(x: Value) -> Value:
 
 @implements(np.reciprocal)
 def reciprocal(x: Value) -> Value:
+    if x.dtype.kind != "f":  # NumPy divides as C does, and the result for 0 varies by processor
+        return x.unsupported("reciprocal(integers)", np.reciprocal, (x,), {})
     return 1 / x
 
 
@@ -185,6 +179,9 @@ def float_power(a: Value, b: Value) -> Value:
     return as_array(a).astype(float) ** as_array(b).astype(float)
 
 
-@implements(np.positive, np.conjugate, np.real, np.copy)
+@implements(np.positive, np.real, np.copy)
 def positive(x: Value, order: str = "K") -> Value:
     return x | False if x.dtype == bool else x * 1
+
+
+implements(np.conjugate)(lambda x: x * 1)

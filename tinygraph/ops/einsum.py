@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tinygraph.operand import Value, implements
+from tinygraph.ops.casting import promoted
 from tinygraph.ops.rearranging import rearranged
-from tinygraph.ops.shapes import alike
 
 Term: TypeAlias = tuple[str, Value]  # an array, and a letter for each of its axes
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -40,10 +40,10 @@ def einsum(*operands: Any, optimize: Any = False) -> Value:
 def _parsed(*operands: Any) -> tuple[list[Term], str]:
     """The terms and the output's letters, with nothing left implicit."""
     if isinstance(operands[0], str):
-        subscripts, arrays = operands[0].replace(" ", ""), alike(*operands[1:])
+        subscripts, arrays = operands[0].replace(" ", ""), promoted(*operands[1:])
     else:  # einsum(a, [0, 1], b, [1, 2], [0, 2])
         paired = len(operands) // 2 * 2
-        arrays = alike(*operands[:paired:2])
+        arrays = promoted(*operands[:paired:2])
         subscripts = "->".join(
             [",".join(map(_spelt, operands[1::2])), *map(_spelt, operands[paired:])]
         )
@@ -76,7 +76,7 @@ def _arranged(term: Term, wanted: str) -> Value:
     """The term summed over the letters that are not wanted, with the rest in the wanted order."""
     letters, x = term
     if unwanted := tuple(i for i, c in enumerate(letters) if c not in wanted):
-        x = x.sum(axis=unwanted)
+        x = x.sum(axis=unwanted, dtype=x.dtype)
     kept = "".join(c for c in letters if c in wanted)
     return x if kept == wanted else x.transpose([kept.index(c) for c in wanted])
 
@@ -96,6 +96,6 @@ def _contracted(a: Term, b: Term, needed: set[str], sizes: dict[str, int]) -> Te
     if not summed:
         product = left * right
     else:  # elementwise where that is as cheap, since there zero absorbs
-        product = left @ right if rows or columns else (left * right.mT).sum(axis=-1)
+        product = left @ right if rows or columns else (left * right.mT).sum(-1, left.dtype)
     letters = batch + rows + columns
     return letters, product.reshape([sizes[c] for c in letters])

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygraph.operand import Function, Value, implements
 from tinygraph.ops.activations import sigmoid
+from tinygraph.ops.casting import floats
 from tinygraph.tensor import primitive
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -38,6 +39,7 @@ unary(np.arcsinh, lambda g, x, y: g / np.hypot(1, x))
 unary(np.arccosh, lambda g, x, y: g / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 unary(np.arctanh, lambda g, x, y: g / ((1 - x) * (1 + x)))
 
+implements(np.fabs)(lambda x: np.abs(*floats(x)))
 implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
 
@@ -63,7 +65,7 @@ def hypot(a: Value, b: Value) -> Any:
 def arctan2(a: Value, b: Value) -> Any:
     def over_radius_squared(x: Value) -> Value:
         radius = np.hypot(a, b)
-        return over(direction(x, radius), radius)
+        return over(direction(x + 0, radius), radius)  # a boolean has no sign
 
     return (
         np.arctan2(a, b),
@@ -74,6 +76,8 @@ def arctan2(a: Value, b: Value) -> Any:
 
 def _gap(a: Value, b: Value) -> Value:
     """a − b, and 0 between equal infinities."""
+    if np.result_type(getattr(a, "dtype", a), getattr(b, "dtype", b)).kind != "f":
+        a, b = floats(a, b)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.where((a == b) & (abs(a) == np.inf), 0, a - b)
 

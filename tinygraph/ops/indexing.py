@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tinygraph.operand import Operand, Value, implements
+from tinygraph.ops.casting import stored_in
 from tinygraph.tensor import primitive, unwrap
-from tinygraph.values import as_array, map_nested
+from tinygraph.values import map_nested
 
 
 @primitive
@@ -76,4 +77,4 @@ class At:
 
     def _broadcast(self, values: Value) -> Value:
         shape = np.broadcast_to(False, self.x.shape)[self.index].shape
-        return np.broadcast_to(as_array(values).astype(self.x.dtype), shape)
+        return np.broadcast_to(stored_in(self.x, values), shape)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tinygraph.operand import Function, Value, implements
+from tinygraph.ops.casting import alike, cast, stored_in
 from tinygraph.ops.indexing import plain
 from tinygraph.ops.rearranging import rearranged
-from tinygraph.ops.shapes import alike, sliced, stand_in
-from tinygraph.values import as_array
+from tinygraph.ops.shapes import sliced, stand_in
 
 
 @implements(np.hstack)
@@ -97,11 +97,13 @@ def pad(
         by_axis = {range(array.ndim)[axis]: width for axis, width in pad_width.items()}
         pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
-    constants = np.broadcast_to(as_array(constant_values).astype(array.dtype), widths.shape)
+    constants = np.broadcast_to(stored_in(array, constant_values), widths.shape)
     for axis in np.flatnonzero(widths.any(axis=1)).tolist():
         fills = constants[axis]
         if mode in _FILLING:
-            fills = [_FILLING[mode](array, axis, keepdims=True)] * 2
+            fill = _FILLING[mode](array, axis, keepdims=True)
+            is_rounded = array.dtype.kind in "iu" and fill.dtype.kind == "f"
+            fills = [cast(np.rint(fill) if is_rounded else fill, array.dtype)] * 2
         parts = [array]
         for place, fill, width in zip((0, 2), fills, widths[axis].tolist()):
             if width:

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygraph.operand import Value, implements
+from tinygraph.ops.casting import alike
 from tinygraph.ops.matmul import matmul
 from tinygraph.ops.reductions import lanes
-from tinygraph.ops.shapes import alike
 from tinygraph.values import as_array
 
 
@@ -60,7 +60,8 @@ def vecdot(a: Value, b: Value, *, axis: int = -1) -> Value:
     a, b = (lanes(x, axis) for x in alike(a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"vecdot got vectors of lengths {a.shape[-1]} and {b.shape[-1]}.")
-    return (a * b).sum(axis=-1)
+    terms = a * b
+    return terms.sum(axis=-1, dtype=terms.dtype)
 
 
 implements(np.matvec)(lambda a, b: matmul(a, as_array(b)[..., None])[..., 0])
@@ -110,6 +111,6 @@ def matrix_power(a: Value, n: int) -> Value:
     if n < 0:
         return matrix_power(np.linalg.inv(a), -n)
     if n <= 1:
-        return a if n else np.where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
+        return a if n else np.where(False, a, np.eye(a.shape[-1], dtype=bool))
     even = matrix_power(a @ a, n // 2)
     return even @ a if n % 2 else even

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.ops.casting import cast
 from tinygraph.tensor import primitive, unwrap
 from tinygraph.values import map_nested
 
@@ -67,7 +68,8 @@ for _function in SHAPE_QUERIES:
 
 implements(np.isposinf)(lambda x: x == np.inf)
 implements(np.isneginf)(lambda x: x == -np.inf)
-implements(np.fix)(lambda x: np.trunc(x))
+if "fix" in vars(np):  # deprecated by NumPy; vars() looks for it without a warning
+    implements(vars(np)["fix"])(lambda x: np.trunc(x))
 
 
 @implements(np.result_type)
@@ -77,4 +79,9 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 
 @implements(np.round, np.around)
 def around(a: Value, decimals: int = 0) -> Value:
-    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+    is_integer, scale = a.dtype.kind in "iu", 10.0 ** abs(decimals)
+    if decimals < 0:
+        return cast(np.rint(a / scale) * scale, a.dtype if is_integer else None)
+    if is_integer:
+        return a
+    return np.rint(a * scale) / scale if decimals else np.rint(a)

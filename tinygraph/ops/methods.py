@@ -8,8 +8,8 @@ import numpy as np
 
 from tinygraph.operand import REGISTRY, Function, Value, implements
 from tinygraph.ops.activations import logsumexp
+from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.scans import along_axis, cummax, cumprod, cumsum, scan
-from tinygraph.ops.shapes import alike
 
 
 def _register_reduce(ufunc: Any, reduction: Function) -> None:
@@ -21,9 +21,10 @@ def _register_reduce(ufunc: Any, reduction: Function) -> None:
 
 
 def _register_accumulate(ufunc: Any, op: Function) -> None:
-    implements(ufunc.accumulate)(
-        lambda array, axis=0, dtype=None: along_axis(op)(array, axis, dtype)
-    )
+    @implements(ufunc.accumulate)
+    def accumulate(array: Value, axis: int = 0, dtype: Any = None) -> Value:
+        ufunc.accumulate(np.zeros(1, array.dtype), dtype=dtype)  # refuses a dtype that it lacks
+        return along_axis(op)(array, axis, dtype)
 
 
 def _register_outer(ufunc: Any) -> None:
@@ -33,20 +34,25 @@ def _register_outer(ufunc: Any) -> None:
         return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
 
 
+def _cummin(x: Value) -> Value:
+    reverse = np.negative if x.dtype.kind in "fi" else np.invert
+    return reverse(cummax(reverse(x)))
+
+
 _register_reduce(np.add, np.sum)
 _register_reduce(np.multiply, np.prod)
 _register_reduce(np.maximum, np.max)
 _register_reduce(np.minimum, np.min)
 _register_reduce(np.fmax, np.nanmax)
 _register_reduce(np.fmin, np.nanmin)
-_register_reduce(np.logaddexp, logsumexp)
+_register_reduce(np.logaddexp, lambda x, **options: logsumexp(*floats(x), **options))
 _register_reduce(np.hypot, np.linalg.vector_norm)
 
 _register_accumulate(np.add, cumsum)
 _register_accumulate(np.multiply, cumprod)
 _register_accumulate(np.maximum, cummax)
-_register_accumulate(np.minimum, lambda x: -cummax(-x))
-_register_accumulate(np.logaddexp, lambda x: scan(np.logaddexp, x))
+_register_accumulate(np.minimum, _cummin)
+_register_accumulate(np.logaddexp, lambda x: scan(np.logaddexp, *floats(x)))
 
 for _ufunc in list(REGISTRY):
     if isinstance(_ufunc, np.ufunc) and (_ufunc.nin, _ufunc.nout, _ufunc.signature) == (2, 1, None):

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygraph.absorb import times
 from tinygraph.operand import Value, implements
+from tinygraph.ops.casting import floats
 from tinygraph.ops.elementary import direction
 from tinygraph.ops.reductions import Axis, reduced_axes, with_kept_axes
 from tinygraph.tensor import primitive
@@ -35,7 +36,7 @@ def norm(x: Value, *, p: float = 2, axis: Axis, keepdims: bool) -> Any:
 def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Value:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors.")
-    x = x.astype(float) if x.dtype == bool else x
+    (x,) = floats(x)
     if ord == 1 or not x.size:
         return np.abs(x).sum(axis=axis, keepdims=keepdims)
     if ord == 0:
@@ -48,6 +49,7 @@ def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any
 
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Value, *, keepdims: bool = False, ord: Any = "fro") -> Value:
+    (x,) = floats(x)
     if ord in ("fro", "f", None) or not x.size:
         result = vector_norm(x, axis=(-2, -1))
     elif ord == "nuc":

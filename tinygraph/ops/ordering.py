@@ -49,7 +49,8 @@ def _quantiles(whole: int, skip_nan: bool) -> Function:
         a, q = lanes(as_array(a), axis, keepdims), np.asarray(q) / whole
         if not a.size:
             return np.broadcast_to(a.sum(axis=-1) + np.nan, q.shape + a.shape[:-1])
-        ordered = sort(np.where(np.isnan(a), np.nan, a) if skip_nan else a)  # NaN goes last
+        has_gaps = skip_nan and a.dtype.kind == "f"
+        ordered = sort(np.where(np.isnan(a), np.nan, a) if has_gaps else a)  # NaN goes last
         known = np.count_nonzero(~np.isnan(ordered), axis=-1)
 
         # Whatever the method, its quantile of 0, 1, 2, ... is the place to read from.
@@ -60,7 +61,8 @@ def _quantiles(whole: int, skip_nan: bool) -> Function:
         below = np.take_along_axis(ordered, np.floor(places).astype(int), -1)
         above = np.take_along_axis(ordered, np.ceil(places).astype(int), -1)
         t = np.where(places % 1 == 0, 0.5, places % 1).astype(np.result_type(a.dtype, 0.0))
-        result = (1 - t) * below + t * above  # never 0 × ∞
+        picks_one = a.dtype.kind != "f" and np.quantile([0], 0.5, method=method).dtype.kind == "i"
+        result = below if picks_one else (1 - t) * below + t * above  # never 0 × ∞
         return np.moveaxis(result, -1, 0).reshape(q.shape + a.shape[:-1])
 
     return quantile

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tinygraph.operand import Function, Value, implements
+from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.indexing import plain
-from tinygraph.ops.shapes import alike
 from tinygraph.tensor import primitive
 from tinygraph.values import as_array
 
@@ -33,13 +33,13 @@ implements(np.fmin)(_ignoring_nan(np.minimum))
 
 @implements(np.copysign)
 def copysign(a: Value, b: Value) -> Value:
-    a, b = alike(a, b)
+    a, b = floats(a, b)
     return np.where(np.signbit(b), -np.abs(a), np.abs(a))
 
 
 @implements(np.heaviside)
 def heaviside(x: Value, at_zero: Value) -> Value:
-    x, at_zero = alike(x, at_zero)
+    x, at_zero = floats(x, at_zero)
     return np.where(x == 0, at_zero, (np.sign(x) + 1) / 2)
 
 
@@ -50,26 +50,33 @@ def fmod(a: Value, b: Value) -> Any:
 
 
 @implements(np.remainder)
-def remainder(a: Value, b: Value) -> Value:
-    a, b = alike(a, b)
-    rest = fmod(a, b)  # has the sign of a, and should have that of b
-    return np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+@primitive
+def remainder(a: Value, b: Value) -> Any:
+    return np.remainder(a, b), lambda g, y: g, lambda g, y: -g * np.floor_divide(a, b)
 
 
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), remainder(a, b)))
-implements(np.modf)(lambda x: (fmod(x, 1), np.trunc(x)))
+
+
+@implements(np.modf)
+def modf(x: Value) -> tuple[Value, Value]:
+    (x,) = floats(x)
+    return fmod(np.where(np.isinf(x), np.sign(x), x), 1), np.trunc(x)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Value, *, nan: Value = 0.0, posinf: Value = None, neginf: Value = None) -> Value:
-    largest = float(np.finfo(np.result_type(x.dtype, np.float32)).max)
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
     high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
     return select([np.isnan(x), x == np.inf, x == -np.inf], [nan, high, low], x)
 
 
 @implements(np.select)
 def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Value = 0) -> Value:
-    *choices, result = alike(*choicelist, default)
+    # The conditions are passed too, in case they are the only Tensors.
+    *choices, result = alike(*choicelist, default, *condlist)[: len(choicelist) + 1]
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = np.where(condition, choice, result)
     return result
@@ -78,7 +85,7 @@ def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Valu
 @implements(np.choose)
 def choose(a: Any, choices: Sequence[Value], *, mode: Any = "raise") -> Value:
     chosen = np.choose(plain(a), range(len(choices)), mode=mode)
-    return select([chosen == i for i in range(len(choices))], choices)
+    return select([chosen == i for i in range(len(choices))], choices, False)
 
 
 @implements(np.piecewise)
@@ -88,7 +95,7 @@ def piecewise(x: Value, condlist: Any, funclist: Sequence[Any], *args: Any, **kw
     masks = [np.asarray(mask, bool) for mask in ([condlist] if single else condlist)]
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(masks, axis=0))
-    result: Value = np.where(False, x, 0)
+    result: Value = np.where(False, x, False)
     for mask, piece in zip(masks, funclist, strict=True):
         value = piece(x[mask], *args, **kw) if callable(piece) else piece
         result = result.at[mask].set(value)
@@ -99,7 +106,7 @@ def piecewise(x: Value, condlist: Any, funclist: Sequence[Any], *args: Any, **kw
 def interp(
     x: Value, xp: Value, fp: Value, left: Value = None, right: Value = None, period: Any = None
 ) -> Value:
-    x, xp, fp = alike(x, xp, fp)
+    x, xp, fp = floats(x, xp, fp)
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}.")
     if period is not None:
@@ -118,4 +125,6 @@ def interp(
         return select([np.isnan(x), place == 0, place == len(xp)], [x, *ends], between)
 
     below, above = seen_from("left"), seen_from("right")
-    return select([below == above, x == xp[-1]], [below / 2 + above / 2, below], above)
+    result = select([below == above, x == xp[-1]], [below / 2 + above / 2, below], above)
+    ends_in_a_slope = len(xp) > 1 and xp[-2] < xp[-1]
+    return result if ends_in_a_slope else np.where(x == xp[-1], fp[-1], result)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygraph.operand import Function, Value, implements
+from tinygraph.ops.casting import alike, floats, stored_in
 from tinygraph.ops.indexing import plain, scatter
-from tinygraph.ops.shapes import alike
 from tinygraph.values import as_array, map_nested
 
 
@@ -46,8 +46,8 @@ def compress(condition: Any, a: Value, axis: int | None = None) -> Value:
 
 
 implements(np.extract)(lambda condition, arr: compress(condition, arr))
-implements(np.tril)(lambda m, k=0: np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, 0))
-implements(np.triu)(lambda m, k=0: np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, 0))
+implements(np.tril)(lambda m, k=0: np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, False))
+implements(np.triu)(lambda m, k=0: np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, False))
 
 
 @implements(np.diagflat)
@@ -69,7 +69,7 @@ def bincount(x: Any, weights: Value = None, minlength: int = 0) -> Value:
     if weights is None:
         return np.bincount(bins, minlength=minlength)
     shape = np.bincount(bins, np.zeros(np.shape(weights)), minlength).shape
-    return scatter(weights, index=np.asarray(bins, int), shape=shape)
+    return scatter(*floats(weights), index=np.asarray(bins, int), shape=shape)
 
 
 def _merged(function: Function, arrays: Any, is_leaf: Function) -> Value:
@@ -92,7 +92,8 @@ def block(arrays: Any) -> Value:
 
 @implements(np.insert)
 def insert(arr: Value, obj: Any, values: Value, axis: int | None = None) -> Value:
-    both = {"arr": arr, "values": values}
+    arr = as_array(arr)
+    both = {"arr": arr, "values": stored_in(arr, values)}
     return _merged(
         lambda n: np.insert(obj=plain(obj), axis=axis, **n), both, lambda x: x is not both
     )

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygraph.absorb import times
 from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.ops.casting import cast, stored_in
 from tinygraph.tensor import primitive
 from tinygraph.values import as_array
 
@@ -41,15 +42,15 @@ def count(x: Value, axis: Axis, keepdims: bool = False, where: Value = True) -> 
     """How many elements go into each result of a reduction."""
     if where is True:
         return math.prod(x.shape[i] for i in reduced_axes(x, axis))
-    dtype = np.result_type(x.dtype, np.float32)
+    dtype = np.result_type(x.dtype, 0.0)
     chosen: Value = np.broadcast_to(as_array(where), x.shape).astype(dtype)
     return chosen.sum(axis=axis, keepdims=keepdims)
 
 
 def selected(x: Value, where: Value, otherwise: Value, dtype: Any = None) -> Value:
     """`x` as a reduction's `where=` and `dtype=` make it."""
-    x = x if dtype is None else x.astype(dtype)
-    return x if where is True else np.where(np.broadcast_to(where, x.shape), x, otherwise)
+    x = x if where is True else np.where(np.broadcast_to(where, x.shape), x, otherwise)
+    return cast(x, dtype)
 
 
 def spread(g: Value, x: Value, axis: Axis) -> Value:
@@ -100,17 +101,18 @@ def _sum(
     if axis is dtype is initial is None and where is True and not keepdims:
         return sum(a)
     total = sum(selected(a, where, 0, dtype), **_options(axis, keepdims))
-    return total if initial is None else total + initial
+    total = cast(total, dtype)  # a sum widens booleans and small integers
+    return total if initial is None else total + stored_in(total, initial)
 
 
 @implements(np.mean)
 def _mean(
     a: Value, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Value = True
 ) -> Value:
-    if where is True:
-        return mean(a if dtype is None else a.astype(dtype), **_options(axis, keepdims))
-    a = selected(as_array(a), where, 0, dtype)
-    return sum(a, **_options(axis, keepdims)) / count(a, axis, keepdims, where)
+    if where is True and (dtype is None or np.dtype(dtype).kind == "f"):
+        return mean(cast(a, dtype), **_options(axis, keepdims))
+    total = _sum(as_array(a), axis, dtype, keepdims=keepdims, where=where)
+    return cast(total / count(a, axis, keepdims, where), dtype)
 
 
 def _extreme(op: Function) -> Function:
@@ -122,8 +124,9 @@ def _extreme(op: Function) -> Function:
             if where is not True:
                 raise ValueError(f"{op.__name__} has no identity, so where= needs initial= too.")
             return op(a, **_options(axis, keepdims))
+        initial = stored_in(a, initial)
         a = lanes(selected(a, where, initial), axis, keepdims)
-        start = np.broadcast_to(as_array(initial).astype(a.dtype), (*a.shape[:-1], 1))
+        start = np.broadcast_to(initial, (*a.shape[:-1], 1))
         return op(np.concatenate([start, a], -1), axis=-1)
 
     return extreme

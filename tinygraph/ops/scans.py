@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygraph.absorb import times
 from tinygraph.operand import Function, Value, implements
+from tinygraph.ops.casting import cast, stored_in
 from tinygraph.ops.reductions import Axis, lanes, selected
 from tinygraph.ops.shapes import has_no_values
 from tinygraph.tensor import primitive
@@ -23,7 +24,10 @@ def scan(combine: Any, x: Value) -> Value:
 
 
 def _running(combine: Any, x: Value) -> Value:
-    return scan(combine, x) if has_no_values(x) else combine.accumulate(x, axis=-1)
+    if not has_no_values(x):
+        return combine.accumulate(x, axis=-1)
+    # Running sums and products widen booleans and small integers, where `+` and `*` don't.
+    return scan(combine, cast(x, combine.accumulate(np.zeros(1, x.dtype)).dtype))
 
 
 def _delayed(x: Value, fill: float, steps: int = 1) -> Value:
@@ -75,7 +79,7 @@ def cummax(x: Value) -> Any:
 
 @primitive
 def prod(x: Value) -> Any:
-    value = scan(np.multiply, x)[..., -1] if has_no_values(x) else x.prod(axis=-1)
+    value = _running(np.multiply, x)[..., -1] if has_no_values(x) else x.prod(axis=-1)
     return value, lambda g, y: times(g[..., None], products_of_the_others(x))
 
 
@@ -84,16 +88,17 @@ def _prod(
     a: Value, axis: Axis = None, dtype: Any = None, *,
     keepdims: bool = False, initial: Value = None, where: Value = True,
 ) -> Value:  # fmt: skip
-    product = prod(lanes(selected(a, where, 1, dtype), axis, keepdims))
-    return product if initial is None else product * initial
+    product = cast(prod(lanes(selected(a, where, 1, dtype), axis, keepdims)), dtype)
+    return product if initial is None else product * stored_in(product, initial)
 
 
 def along_axis(op: Function) -> Function:
     """NumPy's form of an op that works along the last axis."""
 
     def running(a: Value, axis: int | None = None, dtype: Any = None) -> Value:
-        a = a if dtype is None else a.astype(dtype)
-        return op(a.ravel()) if axis is None else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+        a = cast(a, dtype)
+        a = op(a.ravel()) if axis is None else op(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+        return cast(a, dtype)
 
     return running
 

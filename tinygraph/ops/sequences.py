@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygraph.operand import Value, implements
+from tinygraph.ops.casting import alike, floats, promoted, stored_in
 from tinygraph.ops.reductions import Axis, reduced_axes
-from tinygraph.ops.shapes import alike, has_no_values, sliced
+from tinygraph.ops.shapes import has_no_values, sliced
 from tinygraph.tensor import primitive
 from tinygraph.values import as_array
 
@@ -46,7 +47,7 @@ def trapezoid(y: Value, x: Value = None, dx: Value = 1.0, axis: int = -1) -> Val
 
 @implements(np.gradient)
 def gradient(f: Value, *varargs: Value, axis: Axis = None, edge_order: int = 1) -> Value:
-    f = as_array(f)
+    (f,) = floats(f)
     axes = reduced_axes(f, axis)
     spacings = varargs if len(varargs) > 1 else (varargs or (1.0,)) * len(axes)
     results = []
@@ -100,7 +101,7 @@ def convolve(a: Value, v: Value, mode: str = "full") -> Value:
 @implements(np.polyval)
 def polyval(p: Value, x: Value) -> Value:
     p, x = alike(p, x)
-    result = np.zeros_like(x)
+    result = stored_in(x, np.zeros_like(x))
     for coefficient in p:
         result = result * x + coefficient
     return result
@@ -108,7 +109,8 @@ def polyval(p: Value, x: Value) -> Value:
 
 @implements(np.vander)
 def vander(x: Value, N: int | None = None, increasing: bool = False) -> Value:
-    powers = np.arange(len(x) if N is None else N, dtype=x.dtype)
+    (x,) = promoted(x, at_least=0)
+    powers = stored_in(x, np.arange(len(x) if N is None else N))
     return x.reshape(len(x), 1) ** (powers if increasing else powers[::-1])
 
 
@@ -117,7 +119,7 @@ def linspace(
     start: Value, stop: Value, num: int = 50, endpoint: bool = True, retstep: bool = False, *,
     axis: int = 0,
 ) -> Value:  # fmt: skip
-    start, stop = np.broadcast_arrays(*alike(start, stop))
+    start, stop = np.broadcast_arrays(*floats(start, stop))
     t, step = np.linspace(0, 1, num, endpoint, retstep=True, dtype=start.dtype)
     points = np.moveaxis((1 - t) * start[..., None] + t * stop[..., None], -1, axis)
     return (points, (stop - start) * float(step)) if retstep else points
@@ -128,5 +130,5 @@ def logspace(
     start: Value, stop: Value, num: int = 50, endpoint: bool = True, base: Value = 10.0, *,
     axis: int = 0,
 ) -> Value:  # fmt: skip
-    start, stop, base = np.broadcast_arrays(*alike(start, stop, base))
+    start, stop, base = np.broadcast_arrays(*floats(start, stop, base))
     return np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)

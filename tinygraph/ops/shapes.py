@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.ops.casting import alike, cast, stored_in
 from tinygraph.tensor import Tensor, primitive
 from tinygraph.values import as_array
 
@@ -22,13 +23,6 @@ def stand_in(x: Value) -> Any:
 def has_no_values(x: Value) -> bool:
     """Whether `x` is a placeholder or a symbol, on which only the basic primitives can run."""
     return isinstance(x, Operand) and not isinstance(x, Tensor)
-
-
-def alike(*values: Value) -> list[Value]:
-    """Arrays or Operands. Python's numbers take the others' precision, so float32 stays."""
-    arrays = [x if type(x) in (int, float) else as_array(x) for x in values]
-    dtype = np.result_type(*(getattr(x, "dtype", 0.0) for x in arrays), 0.0)
-    return [np.asarray(x, dtype) if type(x) in (int, float) else x for x in arrays]
 
 
 def sliced(x: Value, axis: int, *span: int | None) -> Value:
@@ -81,10 +75,13 @@ def _broadcast_to(array: Value, shape: Any, subok: bool = False) -> Value:
 
 @implements(np.concatenate)
 def _concatenate(arrays: Sequence[Value], axis: int | None = 0, *, dtype: Any = None) -> Value:
-    parts = [as_array(part) if dtype is None else as_array(part).astype(dtype) for part in arrays]
+    parts = [as_array(part) for part in arrays]
+    for part in parts if dtype is not None else ():
+        if not np.can_cast(part.dtype, dtype, "same_kind"):
+            raise TypeError(f"Can't join {part.dtype} as {np.dtype(dtype)}: use .astype first.")
     if axis is None:
         parts, axis = [part.ravel() for part in parts], 0
-    return concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
+    return cast(concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim)), dtype)
 
 
 @implements(np.stack)
@@ -156,4 +153,9 @@ def meshgrid(*xi: Value, copy: bool = True, sparse: bool = False, indexing: Any 
 
 @implements(np.full_like)
 def full_like(a: Value, fill_value: Value, dtype: Any = None, *, shape: Any = None) -> Value:
-    return np.zeros_like(a, dtype, shape=shape) + as_array(fill_value).astype(dtype or a.dtype)
+    full = np.zeros_like(a, dtype, shape=shape)
+    fill = stored_in(full, fill_value)
+    if isinstance(fill, Operand):
+        return broadcast_to(fill, shape=full.shape)
+    full[...] = fill
+    return full

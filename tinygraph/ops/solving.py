@@ -10,6 +10,7 @@ import numpy as np
 from tinygraph.absorb import times
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Operand, Value, implements
+from tinygraph.ops.casting import floats
 from tinygraph.ops.factorizations import mirrored
 from tinygraph.ops.indexing import plain
 from tinygraph.ops.scans import products_of_the_others
@@ -56,7 +57,7 @@ def _pinv(a: Value, rcond: Any = None, **rtol: Any) -> Value:
 
 @implements(np.linalg.lstsq)
 def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
-    a, b = as_array(a), as_array(b)
+    a, b = floats(a, b)
     rank = np.linalg.lstsq(plain(a), plain(b), rcond)[2]
     eps = float(np.finfo(a.dtype).eps)
     x = pinv(a, rcond=eps * max(a.shape) if rcond is None else max(rcond, eps)) @ b

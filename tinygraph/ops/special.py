@@ -12,17 +12,18 @@ from tinygraph.absorb import times
 from tinygraph.operand import Operand, Value, implements
 from tinygraph.ops import rest_of_numpy  # noqa: F401  (it must register first)
 from tinygraph.ops.activations import sigmoid, softplus
+from tinygraph.ops.casting import cast, floats
 from tinygraph.ops.elementary import direction, unary
-from tinygraph.ops.shapes import alike, has_no_values
+from tinygraph.ops.shapes import has_no_values
 from tinygraph.tensor import primitive
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
-implements(special.expit)(lambda x: sigmoid(x))
-implements(special.log_expit)(lambda x: -softplus(-x))
-implements(special.log1p)(lambda x: np.log1p(x))
-implements(special.expm1)(lambda x: np.expm1(x))
-implements(special.ndtr)(lambda x: special.erfc(-x / ROOT_2) / 2)
+implements(special.expit)(lambda x: sigmoid(*floats(x)))
+implements(special.log_expit)(lambda x: -softplus(np.negative(*floats(x))))
+implements(special.log1p)(lambda x: np.log1p(*floats(x)))
+implements(special.expm1)(lambda x: np.expm1(*floats(x)))
+implements(special.ndtr)(lambda x: special.erfc(x / -ROOT_2) / 2)
 
 unary(special.erf, lambda g, x, y: g * (2 / ROOT_PI * np.exp(-x * x)))
 unary(special.erfc, lambda g, x, y: g * (-2 / ROOT_PI * np.exp(-x * x)))
@@ -53,14 +54,18 @@ def _digamma_by_series(x: Value) -> Value:
     u, series = (z + 10) ** -2, 0
     for coefficient in (691 / 32760, 1 / 132, 1 / 240, 1 / 252, 1 / 120, 1 / 12):
         series = u * (coefficient - series)
-    value = np.log(z + 10) - 0.5 / (z + 10) - series - sum(1 / (z + k) for k in range(10))
-    return np.where(x < 0, value - math.pi / np.tan(math.pi * (x - np.rint(x))), value)
+    value = np.log(z + 10) - 0.5 / (z + 10) - series - sum(1 / (z + k) for k in range(1, 10))
+    turn = np.where(x == np.rint(x), np.nan, x - np.rint(x))  # a pole at each negative integer
+    return value - 1 / z - np.where(x < 0, math.pi / np.tan(math.pi * turn), 0)
 
 
 @implements(special.digamma)
 @primitive
 def digamma(x: Value) -> Any:
-    value = _digamma_by_series(x) if has_no_values(x) else special.digamma(x)
+    if has_no_values(x):
+        value = _digamma_by_series(cast(x, special.digamma(np.ones(1, x.dtype)).dtype))
+    else:
+        value = special.digamma(x)
     return value, lambda g, y: g * polygamma(x, n=1)
 
 
@@ -91,13 +96,13 @@ def logit(x: Value) -> Any:
 
 @implements(special.xlogy)
 def xlogy(x: Value, y: Value) -> Value:
-    x, y = alike(x, y)
+    x, y = floats(x, y)
     return x * np.log(np.where((x == 0) & ((y <= 0) | (y == np.inf)), 1, y))
 
 
 @implements(special.xlog1py)
 def xlog1py(x: Value, y: Value) -> Value:
-    x, y = alike(x, y)
+    x, y = floats(x, y)
     return x * np.log1p(np.where((x == 0) & ((y <= -1) | (y == np.inf)), 0, y))
 
 
@@ -108,7 +113,7 @@ def entr(x: Value) -> Value:
 
 @implements(special.rel_entr)
 def rel_entr(x: Value, y: Value) -> Value:
-    x, y = alike(x, y)
+    x, y = floats(x, y)
     with np.errstate(all="ignore"):
         inside = np.where(x == 0, 0, x * (np.log(x) - np.log(y)))
     return np.where(np.isnan(y), y, np.where((x < 0) | (y < 0), np.inf, inside))
@@ -121,13 +126,13 @@ def kl_div(x: Value, y: Value) -> Value:
 
 @implements(special.huber)
 def huber(delta: Value, r: Value) -> Value:
-    delta, r = alike(delta, r)
+    delta, r = floats(delta, r)
     loss = np.where(np.abs(r) <= delta, r**2 / 2, delta * (np.abs(r) - delta / 2))
     return np.where(delta < 0, np.inf, loss)
 
 
 @implements(special.pseudo_huber)
 def pseudo_huber(delta: Value, r: Value) -> Value:
-    delta, r = alike(delta, r)
+    delta, r = floats(delta, r)
     length = np.hypot(delta, r) + delta
     return np.where(delta < 0, np.inf, delta * r * direction(r, length))

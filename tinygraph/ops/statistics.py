@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.operand import Function, Value, implements
+from tinygraph.ops.casting import cast
 from tinygraph.ops.norms import vector_norm
 from tinygraph.ops.reductions import Axis, count, reduced_axes, selected
 from tinygraph.values import as_array
@@ -17,7 +18,9 @@ def _spread(root: bool) -> Function:
         a: Value, axis: Axis = None, dtype: Any = None, *, ddof: float = 0,
         keepdims: bool = False, where: Value = True, mean: Value = None, correction: Any = None,
     ) -> Value:  # fmt: skip
-        a = selected(as_array(a), True, 0, dtype)
+        if dtype is not None and np.dtype(dtype).kind != "f":
+            raise TypeError(f"A variance needs a float dtype, not {np.dtype(dtype)}.")
+        a = cast(as_array(a), dtype)
         centre = np.mean(a, axis, keepdims=True, where=where) if mean is None else mean
         deviations = selected(a - centre, where, 0)
         freedom = count(a, axis, keepdims, where) - float(
@@ -90,6 +93,8 @@ def _skipping_nan(reduction: Function) -> Function:
 
 def _extreme_skipping_nan(reduction: Function, loser: float) -> Function:
     def skipping(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
+        if a.dtype.kind != "f":
+            return reduction(a, axis, keepdims=keepdims)
         known = ~np.isnan(a)
         result = reduction(np.where(known, a, loser), axis, keepdims=keepdims)
         return np.where(count(a, axis, keepdims, known) == 0, np.nan, result)
