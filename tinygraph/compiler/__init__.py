@@ -2,6 +2,7 @@
 
 record.py    run the step on placeholders, which build the nodes of graph.py
 effects.py   meanwhile watch a user's code for effects, with snapshot.py and native.py
+integers.py  check that every integer in it fits in a double
 fuse.py      group the nodes into kernels
 memory.py    lay the arrays out, and reuse their space
 kernels.py   write each kernel as vector code (reduce.py, blas.py), with llvm.py and vecmath.py
