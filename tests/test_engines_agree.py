@@ -1,6 +1,8 @@
 """Compiling is only an optimisation: the same seed gives the same results, to rounding."""
 
+import contextlib
 import copy
+import itertools
 import warnings
 
 import numpy as np
@@ -110,6 +112,60 @@ def check_step_against_differences(net, X, Y, options, rng):
 @pytest.mark.parametrize("seed", range(64))
 def test_random_networks_losses_and_batch_sizes(seed):
     check_random_setup(seed)
+
+
+# Each gives a factor for a loss. It is made from a generator of its own, and the first weight.
+EFFECTS = [
+    lambda rng, w: lambda p, t: rng.random(p.shape) > 0.1,
+    lambda rng, w: lambda p, t: 1 if rng.random() < 0.5 else 0.5,
+    lambda rng, w: lambda p, t, calls=itertools.count(): 0.5 ** (next(calls) // 4),  # noqa: B008
+    lambda rng, w: lambda p, t, seen=[]: seen.append(p.data) or 1 / (1 + len(seen) // 4),
+    lambda rng, w: lambda p, t, live=w.data.T: 1 + np.tanh(live.sum()) / 2,
+]
+PURE = [
+    lambda rng, w: lambda p, t: np.cumsum(t > 0.5, axis=1),
+    lambda rng, w: lambda p, t: np.cumsum(p > t, axis=0) / len(p),
+    lambda rng, w: lambda p, t: np.vecdot(t > 0.3, t < 0.7)[:, None],
+    lambda rng, w: lambda p, t: np.tril(t > 0.2, 1).sum(axis=1, keepdims=True),
+    lambda rng, w: lambda p, t: np.pad(t > 0.5, 1, constant_values=2).sum() / t.size,
+    lambda rng, w: lambda p, t: 1 + np.sum(t > 0.5, axis=1, keepdims=True) // 2 % 3,
+    lambda rng, w: lambda p, t: 1 + ((t > 0.5) + (p > 0.5)) - (t > 0.7) * 1,
+    lambda rng, w: lambda p, t: 1 + (t > 0.5) @ (t > 0.5).T @ (t < 0.5),
+    lambda rng, w: lambda p, t, start=w.detach(): 1 + np.sum((w - start) ** 2),  # noqa: B008
+    lambda rng, w: lambda p, t, start=w.data.copy(): 1 + np.sum((w.data - start) ** 2),  # noqa: B008
+    lambda rng, w: lambda p, t: 1 + np.tanh(w.T[0].detach().sum()) / 2,
+    lambda rng, w: lambda p, t, kept={}: kept.update(p=p) or 1,
+    lambda rng, w: lambda p, t: 0.5 + np.random.default_rng(0).random(p.shape),
+]
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_random_mixtures_of_effects_booleans_integers_and_aliasing(seed, monkeypatch):
+    monkeypatch.setattr("nn.training.engines._compiling_pays", lambda *_: True)
+    rng = np.random.default_rng(seed)
+    makers = [PURE[seed % len(PURE)], *rng.choice(PURE, 2), *rng.choice(EFFECTS, seed % 2)]
+    width, dtype = int(rng.choice([2, 3, 8])), [np.float64, np.float32][seed % 3 == 0]
+    is_tied, data = rng.random() < 0.5, table(11, width, width, seed)
+    options = {"batch_size": [1, 4, None][rng.integers(3)], "validation": [None, 0.3][seed % 5 < 2]}
+
+    def train(engine):
+        net = nn.MLP([width] * 3, seed=seed, dtype=dtype)
+        weight, noise = net.layers[0].weight, np.random.default_rng(seed)
+        if is_tied:
+            net.layers[1].weight = weight
+        factors = [make(noise, weight) for make in makers]
+
+        def loss(p, t):
+            return (p - t) ** 2 * sum(factor(p, t) for factor in factors)
+
+        history = nn.fit(net, *data, loss=loss, epochs=3, seed=0, engine=engine, **options)
+        return [*flat(net), *history.loss, *history.validation_loss, noise.random()], history.engine
+
+    with pytest.warns(match="runs eagerly") if seed % 2 else contextlib.nullcontext():
+        found, engine = train("auto")
+    assert engine == ("eager" if seed % 2 else "compiled")
+    tolerance = 1e-9 if dtype is np.float64 else 2e-4
+    assert_allclose(found, train("eager")[0], tolerance, tolerance)
 
 
 @pytest.mark.parametrize("rule", [nn.SGD, nn.Momentum])

@@ -114,7 +114,13 @@ def test_a_validation_fraction_is_never_trained_on():
         return (p - t) ** 2
 
     trained(
-        np.zeros(10), np.arange(10), [1, 1], loss=loss, validation=0.3, batch_size=None, epochs=1
+        np.zeros(10),
+        np.arange(10) / 9,
+        [1, 1],
+        loss=loss,
+        validation=0.3,
+        batch_size=None,
+        epochs=1,
     )
     assert (len(seen[-2]), len(seen[-1]), len(seen[-2] | seen[-1])) == (7, 3, 10)
 
@@ -127,9 +133,9 @@ def test_each_epoch_visits_every_row_once_in_a_new_order(rows):
         seen.append(t.item())
         return (p - t) ** 2
 
-    trained(np.zeros(rows), np.arange(rows), [1, 1], loss=loss, engine="eager")
+    trained(np.zeros(rows), np.arange(rows) / rows, [1, 1], loss=loss, engine="eager")
     orders = np.reshape(seen[-3 * rows :], (3, rows))
-    assert_array_equal(np.sort(orders), [range(rows)] * 3)
+    assert_array_equal(np.sort(orders), [np.arange(rows) / rows] * 3)
     assert len(set(map(tuple, orders))) == 3
 
 

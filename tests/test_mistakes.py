@@ -136,7 +136,7 @@ def test_square_results_that_are_meant_are_let_through():
         return (p - t) ** 2 * (p.max(axis=1, keepdims=True) * np.array([1, 2, 3]))
 
     assert nn.fit(nn.MLP([3, 1]), X, Y, loss=ranking, batch_size=3, epochs=1).loss
-    assert nn.fit(nn.MLP([3, 3]), X, X, loss=weighted, batch_size=3, epochs=1).loss
+    assert nn.fit(nn.MLP([3, 3], output="linear"), X, X, loss=weighted, batch_size=3, epochs=1).loss
 
 
 def test_a_loss_written_for_one_row_at_a_time_is_let_through():
@@ -183,7 +183,8 @@ def test_a_nan_loss_names_its_operation_and_line_and_keeps_the_last_weights(engi
         logarithm = np.log(t)
         return harmless + (p - logarithm) ** 2
 
-    nets, options = [nn.MLP([3, 4, 1], seed=0) for _ in "ab"], {"loss": loss, "shuffle": False}
+    nets = [nn.MLP([3, 4, 1], output="linear", seed=0) for _ in "ab"]
+    options = {"loss": loss, "shuffle": False}
     message = r"(?s)NaN was first made going forward by `log`.*test_mistakes.*logarithm = np.log"
     with pytest.raises(nn.NonFiniteError, match=message):
         nn.fit(nets[0], X, spoilt(Y, -1), engine=engine, **options)

@@ -25,8 +25,6 @@ Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Val
 
 _MOST_NODES = 20_000  # compiling more would take longer than it saves
 _ARRAYS = (np.ndarray, np.generic)
-
-
 _REFUSALS: ContextVar[list[str]] = ContextVar("refusals")  # a step's `except` may hide one
 
 
