@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -17,10 +18,18 @@ from nn import checks
 from nn.activations import Activation
 from nn.data import Array, Examples
 from nn.estimators.settings import is_auto, our_activation
-from nn.estimators.tables import Scaling, as_weights, dense, naming_columns
+from nn.estimators.tables import (
+    Scaling,
+    as_weights,
+    check_order,
+    column_labels,
+    dense,
+    naming_columns,
+)
 from nn.estimators.training import Training, spread_out
 from nn.history import History
 from nn.layers import MLP
+from nn.optimizers import Optimizer
 
 _X_FORM = {"dtype": np.float64, "accept_sparse": "csr"}
 
@@ -33,8 +42,8 @@ class NetworkEstimator(Training):
     def _checked_targets(self, y: Array) -> Array:
         raise NotImplementedError
 
-    def _learn_targets(self, y: Array, weights: Array, is_first: bool) -> None:
-        """Prepare `_encode_targets` and `loss_function_`."""
+    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
+        """Prepare `_encode_targets`, `_usual_output`, `loss_function_` and `_steepness`."""
         raise NotImplementedError
 
     def _encode_targets(self, y: Array) -> Array:
@@ -64,7 +73,7 @@ class NetworkEstimator(Training):
             examples = self._training_rows(X, y, sample_weight, is_first)
             examples, held_out = self._split(examples, validation)
             examples = self._take_in(examples, is_first)
-            self.optimizer_, self.history_ = self._new_optimizer(), History()
+            self.history_ = History()
             epochs = self._epochs(len(examples), self.optimizer_)
             if held_out is None:
                 self._train_in_stages(examples, epochs, is_first)
@@ -78,9 +87,11 @@ class NetworkEstimator(Training):
             raise ValueError("partial_fit trains for one epoch: set early_stopping=False.")
         if is_first:
             self._start_afresh()
-            self.optimizer_, self.history_ = self._new_optimizer(), History()
+            self.history_ = History()
         examples = self._training_rows(X, y, sample_weight, is_first)
-        self._train_one_epoch(self._take_in(examples, is_first))
+        before = self._last_table
+        examples = self._take_in(examples, is_first)
+        self._train_one_epoch(examples, is_repeat=self._last_table == before)
         return self
 
     def encode(self, X: Any, y: Any = None) -> tuple[Array, Array | None]:
@@ -89,6 +100,7 @@ class NetworkEstimator(Training):
         if y is None:
             with naming_columns("X", X):
                 x = validate_data(self, X, reset=False, **_X_FORM)
+            check_order("X", X, self._labels["X"])
             return self._input_scaling.apply(dense(x)), None
         examples = self._encoded(self._validated(X, y, None, reset=False))
         return examples.x, examples.y
@@ -134,7 +146,7 @@ class NetworkEstimator(Training):
     def _restored_on_failure(self) -> Iterator[None]:
         """A failed fit must not leave, say, the new scaling beside the old network."""
         before = dict(vars(self))
-        changed_in_place = {key: before.get(key) for key in ("network_", "optimizer_")}
+        changed_in_place = {key: before.get(key) for key in ("network_", "optimizer_", "_rng")}
         copies = copy.deepcopy(changed_in_place) if "network_" in before else {}
         try:
             yield
@@ -145,13 +157,22 @@ class NetworkEstimator(Training):
 
     def _start_afresh(self) -> None:
         self._rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        self._rows_seen = 0.0
+        self._rows_seen, self._last_table = 0.0, b""
+        self._split_seed: int | None = None
 
     def _validated(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Examples:
         with naming_columns("X", X), naming_columns("y", y, text_is_fine=is_classifier(self)):
             x, targets = validate_data(self, X, y, reset=reset, multi_output=True, **_X_FORM)
             targets = self._checked_targets(dense(targets))
+        if reset:
+            self._labels = {"X": column_labels(X), "y": column_labels(y)}
+        check_order("X", X, self._labels["X"])
+        self._check_target_order(y)
         return Examples(dense(x), targets, as_weights(sample_weight, len(targets)))
+
+    def _check_target_order(self, y: Any) -> None:
+        check_is_fitted(self, "_labels")
+        check_order("y", y, self._labels["y"])
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
         self._check_settings()
@@ -169,33 +190,49 @@ class NetworkEstimator(Training):
             return examples, self._prepared(self._validated(X, y, weights, False), False)
         if not self.early_stopping:
             return examples, None
+        if self._split_seed is None:  # a warm start must not train on the rows held out before
+            self._split_seed = int(self._rng.integers(2**31))
         parts = train_test_split(
             *examples.arrays,
             test_size=checks.fraction("validation_fraction", self.validation_fraction),
             stratify=self._strata(examples.y),
-            random_state=self._rng.integers(2**31),
+            random_state=self._split_seed,
         )
         return Examples(*parts[::2]), Examples(*parts[1::2])
 
     def _take_in(self, examples: Examples, is_first: bool) -> Examples:
-        """Learn the scaling from the training rows, scale them, and have a network ready."""
+        """Learn the scaling from the training rows, scale them, and get ready to train."""
         x, y, weights = examples.arrays
+        numbers = (np.ascontiguousarray(a) for a in (x, y, weights) if a.dtype.kind in "fiub")
+        self._last_table = b"".join(hashlib.sha1(array).digest() for array in numbers)
+        asked = self._new_optimizer()
+        self.optimizer_ = (
+            asked if is_first else self._carried_on(self.optimizer_, self._asked, asked)
+        )
+        self._asked: Optimizer = self._new_optimizer()
         self._input_scaling: Scaling = Scaling.of(
             x, weights, None if is_first else self._input_scaling
         )
-        self._learn_targets(y, weights, is_first)
+        self._learn_targets(examples, is_first)
         examples = self._encoded(examples)
-        sizes = [x.shape[1], *self._hidden_sizes(), examples.y.shape[1]]
         if is_first:
-            hidden = our_activation(self.activation)
-            self.network_ = MLP(sizes, hidden, self._output_activation(), seed=self._rng)
-            if len(sizes) > 2:
-                spread_out(self.network_.layers[0], self._rng)
-        elif sizes != self.network_.sizes:
+            self.network_ = self._new_network(examples, self._rng)
+            return examples
+        wanted = self._new_network(examples, np.random.default_rng(0))
+        if wanted.sizes != self.network_.sizes:
             raise ValueError(
-                f"Can't go on training a network of sizes {self.network_.sizes} as {sizes}."
+                f"Can't go on training a network of sizes {self.network_.sizes} as {wanted.sizes}."
             )
+        for layer, twin in zip(self.network_.layers, wanted.layers):
+            layer.activation = twin.activation
         return examples
+
+    def _new_network(self, examples: Examples, rng: np.random.Generator) -> MLP:
+        sizes = [examples.x.shape[1], *self._hidden_sizes(), examples.y.shape[1]]
+        network = MLP(sizes, our_activation(self.activation), self._output_activation(), seed=rng)
+        if len(sizes) > 2:
+            spread_out(network.layers[0], rng)
+        return network
 
     def _encoded(self, examples: Examples) -> Examples:
         x, y = self._input_scaling.apply(examples.x), self._encode_targets(examples.y)

@@ -11,8 +11,12 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
+from nn.activations import find_activation
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator
+from nn.estimators.probe import Probe, overall, root_mean_square
+from nn.losses import cross_entropy
+from nn.objective import Loss
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -69,6 +73,11 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of `predict` on these rows."""
+        self._check_target_order(y)
+        return float(super().score(X, y, sample_weight))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -122,8 +131,19 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
     def _strata(self, y: Array) -> Array | None:
         return y if y.ndim == 1 else None
 
-    def _learn_targets(self, y: Array, weights: Array, is_first: bool) -> None:
+    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
         self.loss_function_ = "cross_entropy" if self.loss == "log_loss" else self.loss
+        self._steepness = 1.0
+        if Loss(self.loss_function_).function is cross_entropy:
+            return
+        y, weights = self._encode_targets(examples.y), examples.arrays[2]
+        output = find_activation(self._output_activation())
+        probe = Probe(self.loss, y, weights, output, self._batch_rows(len(y), self.optimizer_))
+        probe.check_width("It has an output for each class or label, but one for two classes.")
+        usual = find_activation(self._usual_output())(np.zeros(y.shape[1]))
+        self._steepness = overall(probe.steepness(0.0)) / overall(
+            root_mean_square(usual - y, weights)
+        )
 
     def _encode_targets(self, y: Array) -> Array:
         self._check_known(y)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import copy
+import math
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,13 +14,22 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 import tinygraph as tg
-from nn.activations import find_activation, linear
-from nn.data import Array
+from nn import losses
+from nn.activations import built_in_name, find_activation, linear
+from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator
-from nn.estimators.tables import Scaling, without_outliers
-from nn.losses import squared_error
-from nn.objective import Loss, per_row
-from tinygraph.operand import Function, Value
+from nn.estimators.probe import Probe, overall, root_mean_square
+from nn.estimators.tables import Scaling, clipped
+from nn.estimators.training import row_ranks
+from nn.estimators.units import InTargetUnits
+from nn.history import History
+from nn.objective import Loss
+from nn.optimizers import Adam, AdaptiveRate, Rprop
+from nn.training.second_order import WholeSetOptimizer
+
+# These fit the mean on the scale of any table, so there is nothing to find out about them.
+_PLAIN_LOSSES = (losses.squared_error, losses.cross_entropy, losses.focal)
+_TRIAL_STEPS, _FEWEST_TRIAL_ROWS = 800, 20
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -48,6 +61,11 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         predictions: Array = self._target_scaling.undo(outputs)
         return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of `predict` on these rows."""
+        self._check_target_order(y)
+        return float(super().score(X, y, sample_weight))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
@@ -57,37 +75,155 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         return y.reshape(len(y), -1)
 
-    def _learn_targets(self, y: Array, weights: Array, is_first: bool) -> None:
+    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
+        _, y, weights = examples.arrays
         loss = Loss(self.loss)
-        if np.size(loss.settings.get("quantile", 0)) not in (1, y.shape[1]):
-            raise ValueError("For several quantiles, repeat y's column once for each of them.")
         if not is_first:
             self._check_width(y)
+        if loss.function not in losses.LOSSES.values():
+            Probe(self.loss, y, weights).check_width(
+                "It has one for each column of y. For several quantiles, repeat y's column once "
+                "for each of them: fit(X, np.column_stack([y, y, y]))."
+            )
+        is_new_loss = is_first or loss.function is not self._learnt_loss
+        if is_new_loss:
+            self._learnt_loss: Any = loss.function
+            self._best_levels: Array | None = None
+            self._is_positive = _needs_positive_predictions(loss, y, weights)
         earlier = None if is_first else self._target_scaling
-        self._target_scaling: Scaling = self._scaling_for(y, weights, earlier)
-        if loss.is_ours and not loss.settings:
-            self.loss_function_ = self.loss
-            return
-        before = None if is_first else self.loss_function_
-        self.loss_function_ = InTargetUnits(self.loss, self._target_scaling)
-        if isinstance(before, InTargetUnits) and before.loss.function is self.loss:
-            self.loss_function_.divisor = before.divisor
-        else:
-            self.loss_function_.calibrate(self._encode_targets(y), weights)
+        calibrated = None if is_new_loss else self.loss_function_
+        is_robust = self._discounts_outliers(y, weights)
+        if self._best_levels is None:
+            self._best_levels = self._levels_by_trial(examples, is_robust)
+        levels = np.where(is_robust, 0 if self._best_levels is None else self._best_levels, np.inf)
+        self._scale(y, weights, levels, earlier, calibrated)
 
-    def _scaling_for(self, y: Array, weights: Array, earlier: Scaling | None) -> Scaling:
+    def _scale(
+        self,
+        y: Array,
+        weights: Array,
+        levels: Array,
+        earlier: Scaling | None = None,
+        calibrated: InTargetUnits | None = None,
+    ) -> None:
+        """Scale the targets as if `clipped` at these levels, and fit the loss to that scale."""
+        self._levels = levels
+        self._target_scaling: Scaling = self._scaling_for(y, weights, levels, earlier)
+        self.loss_function_, self._steepness = self._loss_for(self._target_scaling), 1.0
+        batch_rows = self._batch_rows(len(y), self.optimizer_)
+        if isinstance(self.loss_function_, InTargetUnits):
+            compares = isinstance(self.optimizer_, (WholeSetOptimizer, AdaptiveRate))
+            self.loss_function_.calibrate(y, weights, batch_rows, calibrated, compares)
+        elif Loss(self.loss).function not in _PLAIN_LOSSES:
+            mean = self._target_scaling.apply(self._target_scaling.moments.mean_)
+            probe = Probe(self.loss, self._encode_targets(y), weights)
+            self._steepness = overall(probe.steepness(mean))
+
+    def _loss_for(self, scaling: Scaling) -> Any:
+        is_by_name = Loss(self.loss).function in losses.LOSSES.values()
+        return self.loss if is_by_name else InTargetUnits(self.loss, scaling)
+
+    def _scaling_for(
+        self, y: Array, weights: Array, levels: Any, earlier: Scaling | None = None
+    ) -> Scaling:
         output, width = find_activation(self._output_activation()), y.shape[1]
+        standard = Scaling.of(clipped(y, weights, levels), weights, earlier)
         if output is linear:
-            return Scaling.of(self._typical(y, weights), weights, earlier)
-        moments = Scaling.of(y, weights, earlier).moments
+            return standard
+        moments = standard.moments
         if output in (tg.softplus, tg.relu):  # a shift would cost these their sign
             size = np.hypot(moments.mean_, np.sqrt(moments.var_))
             return Scaling(moments, size, np.zeros(width))
         return Scaling(moments, np.ones(width), np.zeros(width))  # its range is the user's choice
 
+    def _discounts_outliers(self, y: Array, weights: Array) -> Array:
+        """For each column, whether the slope grows less than in proportion to the error."""
+        if Loss(self.loss).function in _PLAIN_LOSSES:
+            return np.zeros(y.shape[1], bool)
+        scaling = self._scaling_for(y, weights, 0)
+        loss, far = self._loss_for(scaling), scaling.apply(y)
+        near = clipped(far, weights, 0, deviations=0.7)
+        centre = np.average(near, axis=0, weights=weights)
+        errors = [root_mean_square(targets - centre, weights) for targets in (far, near)]
+        slopes = [Probe(loss, targets, weights).steepness(centre) for targets in (far, near)]
+        with np.errstate(all="ignore"):
+            return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
+
+    def _levels_by_trial(self, examples: Examples, is_robust: Array) -> Array | None:
+        """How much of each column's tail should set its scale, or None if there is no choice.
+
+        Far values may be outliers, whose scale would hide the rest, or the very thing to predict,
+        which a small scale would put out of reach. Only a fit can tell which.
+        """
+        _, y, weights = examples.arrays
+        if not is_robust.any() or len(y) < _FEWEST_TRIAL_ROWS:
+            return None
+        choices = [np.where(is_robust, 0, np.inf)]
+        narrowest = self._scaling_for(y, weights, choices[0])
+        spread, widest = narrowest.spread, self._scaling_for(y, weights, np.inf).spread
+        level = 0
+        while np.any(widest > 2 * spread) and (level := level + 1) <= math.log2(len(y)):
+            wider = self._scaling_for(y, weights, choices[0] + level).spread
+            if np.any(grown := wider > 2 * spread):
+                choices.append(np.where(grown, level, choices[-1]))
+                spread = np.where(grown, wider, spread)
+        if len(choices) == 1:
+            return None
+        judge = Probe(self._loss_for(narrowest), narrowest.apply(y), weights)
+        errors = []
+        for levels in choices:
+            predictions = narrowest.apply(self._cross_predictions(examples, levels))
+            columns = np.eye(y.shape[1], dtype=bool)
+            errors.append([judge.mean(np.where(only, predictions, judge.y)) for only in columns])
+        best = np.nan_to_num(errors, nan=np.inf, posinf=np.inf).argmin(axis=0)
+        chosen = np.array(choices)[best, np.arange(y.shape[1])]
+        return np.where(is_robust, chosen, 0)
+
+    def _cross_predictions(self, examples: Examples, levels: Array) -> Array:
+        """Each half of the rows, as predicted after a short fit to the other half."""
+        trial = copy.copy(self)
+        trial.solver, trial.alpha, trial.batch_size, trial.verbose = "adam", "auto", "auto", False
+        trial.learning_rate, trial.learning_rate_init, trial.shuffle = "decaying", 0.01, True
+        trial._rng, trial.optimizer_ = np.random.default_rng(0), Adam(0.01)
+        trial._scale(examples.y, examples.arrays[2], levels)
+        is_odd = row_ranks(np.hstack([examples.x, examples.y])) % 2 == 1
+        examples, outputs = trial._encoded(examples), np.full(examples.y.shape, np.nan)
+        for rows in is_odd, ~is_odd:
+            half = examples.take(rows)
+            trial.network_ = trial._new_network(half, trial._rng)
+            trial.optimizer_, trial.history_ = Adam(0.01), History()
+            batch_rows = trial._batch_rows(len(half), trial.optimizer_)
+            epochs = max(len(self._STAGE_RATES), _TRIAL_STEPS * batch_rows // len(half))
+            # A scale at which training fails loses. The real fit reports what is wrong at any.
+            with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+                trial._train_in_stages(half, epochs, is_first=True)
+                outputs[~rows] = trial.network_.predict(examples.x[~rows])
+        return np.asarray(trial._target_scaling.undo(outputs))
+
+    def _settle(self, examples: Examples) -> None:
+        """Move the output thresholds to where the loss is lowest.
+
+        The slope of a loss with a corner doesn't fade near the best fit, so the steps leave the
+        outputs jittering. Where many targets are nearly equal, that decides what a quantile covers.
+        """
+        if not np.isfinite(self._levels).any():
+            return
+        x, y, weights = examples.arrays
+        last = self.network_.layers[-1]
+        bare = copy.deepcopy(self.network_)
+        bare.layers[-1].activation = linear
+        z = bare.predict(x)
+        probe = Probe(self.loss_function_, y, weights, last.activate)
+        rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
+        state = rule.start(shift)
+        for _ in range(40):
+            shift, state = rule.update(shift, weights @ probe.slopes(z + shift), state, 0.001)
+        if probe.mean(z + shift) < probe.mean(z):
+            last.threshold.data = last.threshold.data - shift
+
     def _unscaled_layers(self) -> list[tuple[Array, Array]]:
         *layers, (weight, bias) = super()._unscaled_layers()
-        if self.network_.layers[-1].activation_name in ("linear", "relu"):  # a scale passes these
+        if built_in_name(self.network_.layers[-1].activation) in ("linear", "relu"):  # scale passes
             weight, bias = weight * self._target_scaling.spread, self._target_scaling.undo(bias)
         return [*layers, (weight, bias)]
 
@@ -100,36 +236,15 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         return self._target_scaling.apply(y)
 
     def _usual_output(self) -> str:
-        return "softplus" if Loss(self.loss).name == "poisson" else "linear"
+        return "softplus" if self._is_positive else "linear"
 
     def _typical(self, values: Array, weights: Array) -> Array:
-        """Outliers must not set the scale for a loss that may be meant to ignore them."""
-        is_squared = Loss(self.loss).formula is squared_error
-        return values if is_squared else without_outliers(values, weights)
+        return clipped(values, weights, self._levels)
 
 
-class InTargetUnits:
-    """A user's loss, handed predictions and targets with their scaling undone."""
-
-    def __init__(self, function: Function, scaling: Scaling) -> None:
-        self.loss, self.scaling, self.divisor = Loss(function), scaling, 1.0
-        self.__name__ = self.loss.name
-
-    def __call__(self, prediction: Value, target: Value, net_input: Value = None) -> Value:
-        unscaled = self.scaling.undo(prediction)
-        net_input = unscaled if net_input is prediction else net_input  # a linear output
-        values = self.loss(unscaled, self.scaling.undo(target), net_input)
-        return None if values is None else values / self.divisor
-
-    def calibrate(self, y: Array, weights: Array) -> None:
-        """Divide by the typical slope at the mean, so that rates and alpha suit any units."""
-        sample = slice(None, None, 1 + len(y) // 512)
-        y, weights = y[sample], weights[sample]
-
-        def total(prediction: Value) -> Value:
-            return len(y) * per_row(self(prediction, tg.Tensor(y), prediction), len(y)).mean()
-
-        with np.errstate(all="ignore"):
-            slopes = tg.grad(total)(np.zeros_like(y) + np.average(y, axis=0, weights=weights))
-            size = float(np.sqrt(np.average(slopes**2, axis=0, weights=weights).mean()))
-        self.divisor = size if 0 < size < np.inf else 1.0  # otherwise `fit` will say what's wrong
+def _needs_positive_predictions(loss: Loss, y: Array, weights: Array) -> bool:
+    """Whether the loss is undefined below zero, or falls without limit there, as Poisson's does."""
+    if loss.is_ours or y.min() < 0:
+        return loss.formula is losses.poisson
+    probe, far = Probe(loss.function, y, weights), 1e12 * (1 + y.max())
+    return math.isfinite(probe.mean(far)) and not probe.mean(-far) > -math.sqrt(far)

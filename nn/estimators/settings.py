@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import pickle
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -31,6 +32,20 @@ def our_activation(activation: Any) -> Any:
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Whether two settings are equal, or are copies of one object."""
+    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
+        return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    if a == b or type(a) is not type(b):
+        return bool(a == b)
+    try:
+        return pickle.dumps(a) == pickle.dumps(b)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
 
 
 @dataclass(eq=False, repr=False)  # which writes the plain __init__ that scikit-learn asks for
@@ -87,6 +102,25 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         }
         new = checks.choice("solver", self.solver, solvers, ", or an optimiser such as nn.SGD(0.1)")
         return new()  # type: ignore[no-any-return]
+
+    def _carried_on(self, used: Optimizer, before: Optimizer, asked: Optimizer) -> Optimizer:
+        """The optimiser to go on with: `used` began as `before`, and the settings now give `asked`.
+
+        What it has learnt, such as Adam's moments or an adapted rate, stays unless it is reset.
+        """
+        if type(asked) is not type(before):
+            return asked
+        changed = {
+            name: value
+            for name, value in vars(asked).items()
+            if name != "state" and not _same(value, vars(before).get(name))
+        }
+        if changed and isinstance(asked, nn.Rprop):  # its state holds its rates
+            return asked
+        if changed.keys() - {"lr"} and type(asked) not in (nn.Adam, nn.Momentum, nn.AdaptiveRate):
+            return asked  # the settings of another rule may decide the form of its state
+        vars(used).update(changed)
+        return used
 
     def _rate_decays(self) -> bool:
         return self.learning_rate == "decaying" and self.solver in ("adam", "sgd")

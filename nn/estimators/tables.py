@@ -71,16 +71,42 @@ def as_weights(sample_weight: Any, rows: int) -> Array:
     return weights
 
 
-def without_outliers(table: Array, weights: Array) -> Array:
-    """The columns, clipped at three robust deviations from their medians."""
+def clipped(table: Array, weights: Array, levels: Any, deviations: float = 3) -> Array:
+    """Each column, clipped at some robust deviations from its median.
 
-    def median(values: Array) -> Array:
-        return np.asarray(np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf"))
+    At level 0 the deviation is that of the values that differ from the median. At each further
+    level it is that of the values that the level before clipped. An infinite level clips nothing.
+    """
 
-    centre = median(table)
-    reach = 3 * 1.4826 * median(np.abs(table - centre))
-    reach = np.where(reach > 0, reach, np.inf)  # where most values are equal, the rest matter
-    return np.asarray(np.clip(table, centre - reach, centre + reach))
+    def median(values: Array, rows: Any) -> Any:
+        return np.quantile(values[rows], 0.5, weights=weights[rows], method="inverted_cdf")
+
+    table = table.copy()
+    for column, level in zip(table.T, np.broadcast_to(levels, table.shape[1])):
+        if level < np.inf:
+            centre, reach = median(column, slice(None)), 0
+            distance = np.abs(column - centre)
+            for _ in range(int(level) + 1):
+                if np.any(beyond := distance > reach):
+                    reach = deviations * 1.4826 * median(distance, beyond)
+            column[...] = np.where(
+                distance > reach, centre + np.copysign(reach, column - centre), column
+            )
+    return table
+
+
+def column_labels(table: Any) -> list[Any] | None:
+    return list(table.columns) if hasattr(table, "columns") else None
+
+
+def check_order(name: str, table: Any, trained: list[Any] | None) -> None:
+    """scikit-learn checks the order of X's columns only, and only if their labels are strings."""
+    labels = column_labels(table)
+    if labels and trained and labels != trained and set(labels) == set(trained):
+        raise ValueError(
+            f"{name}'s columns are not in the order that they had in training: "
+            f"pass {name}[{trained!r}]."
+        )
 
 
 @dataclass(frozen=True, eq=False)

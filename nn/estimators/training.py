@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nn import checks
+from nn.activations import built_in_name
 from nn.data import Array, Examples
 from nn.estimators.settings import Settings, is_auto
 from nn.history import History
@@ -26,6 +27,7 @@ class Training(Settings):
     loss_function_: Any
     _rng: np.random.Generator
     _rows_seen: float
+    _steepness: float  # of the loss, beside the default one, for which alpha="auto" was tuned
     _PENALTY_STRENGTH: ClassVar[float]
     _STAGE_RATES: ClassVar[tuple[float, ...]]  # each stage's fraction of learning_rate_init
 
@@ -48,12 +50,16 @@ class Training(Settings):
                 noise = min(1.0, self._unexplained(examples, examples) + optimism / 5)
             elif adapts and len(stages) > 1:
                 seen, unseen = _set_aside(examples)
-            self._train(seen, len(stage), batch_rows, self._alpha(seen, noise))
+            # After a stage that ran eagerly so will the rest, without saying why again.
+            engine = self.history_.engine if number else self.engine
+            self._train(seen, len(stage), batch_rows, self._alpha(seen, noise), engine=engine)
             if unseen is not None:
                 gap = self._unexplained(unseen, examples) - self._unexplained(seen, examples)
                 optimism = max(0.0, gap)
         if decays:
             self.optimizer_.lr = self.history_.learning_rate[0]  # for partial_fit to go on with
+        if decays and len(stages) == len(rates):
+            self._settle(examples)
 
     def _train_until_overfitting(self, examples: Examples, held_out: Examples, epochs: int) -> None:
         self._train(
@@ -63,13 +69,16 @@ class Training(Settings):
             self._alpha(examples, noise=0),
             validation=_without_equal_weights(held_out).arrays,
             patience=self._patience(epochs),
+            engine=self.engine,
         )
 
-    def _train_one_epoch(self, examples: Examples) -> None:
+    def _train_one_epoch(self, examples: Examples, is_repeat: bool) -> None:
         is_settled = is_auto(self.alpha) and hasattr(self, "alpha_")
         alpha = self.alpha_ if is_settled else self._alpha(examples, noise=0)
         batch_rows = self._batch_rows(len(examples), self.optimizer_)
-        self._train(examples, 1, batch_rows, alpha, earlier_rows=self._rows_seen)
+        # Another epoch on the same table adds no rows, so it must not thin out the penalty.
+        earlier_rows = max(0, self._rows_seen - is_repeat * _row_count(examples))
+        self._train(examples, 1, batch_rows, alpha, earlier_rows, engine=self.engine)
 
     def _train(
         self,
@@ -78,12 +87,10 @@ class Training(Settings):
         batch_rows: int,
         alpha: float,
         earlier_rows: float = 0,
-        **stopping: Any,
+        **options: Any,
     ) -> None:
         self.alpha_: float = alpha
         self._rows_seen = earlier_rows + _row_count(examples)
-        # After a stage that ran eagerly so will the rest, without saying why again.
-        is_later_stage = bool(self.history_.loss) and not earlier_rows
         loss = Loss(self.loss_function_)
         if is_auto(self.batch_size) and loss.is_ours and not loss.needs_whole_batch:
             examples = _padded(examples, batch_rows)
@@ -100,8 +107,7 @@ class Training(Settings):
             shuffle=self.shuffle,
             seed=self._rng,
             progress=bool(self.verbose),
-            engine=self.history_.engine if is_later_stage else self.engine,
-            **stopping,
+            **options,
         )
         _extend(self.history_, history)
 
@@ -111,7 +117,7 @@ class Training(Settings):
             return checks.positive_number("alpha", self.alpha, or_zero=True)
         inputs = max(1, int(self._varying_inputs().sum()))
         room_to_overfit = min(inputs**1.5, _row_count(examples) / 3)
-        alpha = self._PENALTY_STRENGTH * (noise + 0.025) * room_to_overfit
+        alpha = self._PENALTY_STRENGTH * (noise + 0.025) * room_to_overfit * self._steepness
         return float(alpha / _weight_size(self.network_.layers[0]) ** 2)
 
     def _unexplained(self, part: Examples, whole: Examples) -> float:
@@ -126,6 +132,9 @@ class Training(Settings):
     def _typical(self, values: Array, weights: Array) -> Array:
         """The values that should set a scale: all of them as they are, unless a subclass knows."""
         return values
+
+    def _settle(self, examples: Examples) -> None:
+        """A last adjustment, once the rate has decayed."""
 
     def _varying_inputs(self) -> Array:
         raise NotImplementedError
@@ -144,7 +153,7 @@ def spread_out(layer: Dense, rng: np.random.Generator) -> None:
 
 def _weight_size(layer: Dense) -> float:
     """A sigmoid is a tanh at half the scale, in and out, so its weights must be twice as large."""
-    return 2.0 if layer.activation_name == "sigmoid" else 1.0
+    return 2.0 if built_in_name(layer.activation) == "sigmoid" else 1.0
 
 
 def _mean_square(deviations: Array, weights: Array) -> float:
@@ -156,15 +165,21 @@ def _row_count(examples: Examples) -> float:
     return max(float(examples.arrays[2].sum()), len(examples))
 
 
+def row_ranks(table: Array) -> Array:
+    """0, 1, 2… for the distinct rows, in an order that doesn't depend on where they stand."""
+    keys = np.einsum("ij,j->i", table, np.sin(1 + np.arange(table.shape[1])))
+    return np.unique(keys, return_inverse=True)[1]
+
+
 def _set_aside(examples: Examples) -> tuple[Examples, Examples | None]:
     """Four fifths of the rows and the rest, if there are enough. Equal rows stay together."""
     x = examples.x
-    keys = np.einsum("ij,j->i", x, np.sin(1 + np.arange(x.shape[1])))  # a number for each row
-    distinct, rank = np.unique(keys, return_inverse=True)
+    rank = row_ranks(x)
+    distinct = int(rank.max()) + 1
     lowest, highest = x.min(axis=0), x.max(axis=0)
-    has_every_case = len(distinct) == 2 ** int(np.sum(lowest < highest))
+    has_every_case = distinct == 2 ** int(np.sum(lowest < highest))
     is_truth_table = has_every_case and np.all((x == lowest) | (x == highest))
-    if len(distinct) < 10 or is_truth_table:  # which is there to be memorised
+    if distinct < 10 or is_truth_table:  # which is there to be memorised
         return examples, None
     seen, unseen = ([a[rows] for a in examples.arrays] for rows in (rank % 5 != 2, rank % 5 == 2))
     return Examples(*seen), Examples(*unseen)

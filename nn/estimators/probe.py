@@ -1,0 +1,133 @@
+"""Learning about a loss from what it computes, since its name and its author say nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import tinygraph as tg
+from nn.activations import linear
+from nn.data import Array
+from nn.losses import TAO_MIN_ROWS
+from nn.objective import Loss, per_row
+from tinygraph.batches import Batches
+from tinygraph.operand import Function, Value
+from tinygraph.tensor import Tensor, observing, unwrap, wrap
+
+_ROWS_AT_ONCE = 2048  # a loss on all pairs of rows must still fit in memory
+
+
+class Probe:
+    """A loss on all the rows of a table, at net inputs of our choosing.
+
+    Give `batch_rows` where the size of the result matters: a loss may sum over its batch.
+    """
+
+    def __init__(
+        self,
+        loss: str | Function,
+        y: Array,
+        weights: Array,
+        activation: Function = linear,
+        batch_rows: int = _ROWS_AT_ONCE,
+    ) -> None:
+        self.loss, self.y, self.weights, self.activation = Loss(loss), y, weights, activation
+        batches = Batches.of(len(y), batch_rows, min(batch_rows, TAO_MIN_ROWS))
+        # Neighbours in a sorted table would misrepresent a statistic of the batch.
+        order = np.random.default_rng(0).permutation(len(y))
+        parts = np.split(order, batches.size * np.arange(1, batches.steps))
+        self.parts = [np.sort(rows) for rows in parts]
+
+    def result(self, z: Value, y: Array) -> Value:
+        with np.errstate(all="ignore"):
+            return self.loss(self.activation(z), wrap(y), z)
+
+    def _total(self, z: Value, rows: Array) -> Value:
+        values = per_row(self.result(z, self.y[rows]), len(rows))
+        return np.sum(values * self.weights[rows]) / self.weights.sum()
+
+    def _split(self, z: Any) -> Iterator[tuple[Array, Array]]:
+        return ((np.broadcast_to(z, self.y.shape)[rows], rows) for rows in self.parts)
+
+    def mean(self, z: Any) -> float:
+        with np.errstate(all="ignore"):
+            return float(sum(unwrap(self._total(wrap(at), rows)) for at, rows in self._split(z)))
+
+    def slopes(self, z: Any) -> Array:
+        """The slope of each row's loss, for each output."""
+
+        def total(at: Value, rows: Array) -> Value:
+            return len(rows) * per_row(self.result(at, self.y[rows]), len(rows)).mean()
+
+        slopes = np.empty(self.y.shape)
+        with np.errstate(all="ignore"):
+            for at, rows in self._split(z):
+                slopes[rows] = unwrap(tg.grad(total)(at, rows))
+        return slopes
+
+    def steepness(self, z: Any) -> Array:
+        """The root mean square slope for each output."""
+        return root_mean_square(self.slopes(z), self.weights)
+
+    def check_width(self, advice: str) -> None:
+        """Refuse a loss that was written for more outputs than there are."""
+        y = self.y[self.parts[0]]
+        try:
+            widths = self._other_widths(y)
+        except (IndexError, ValueError) as error:
+            if isinstance(error, IndexError) or "could not be broadcast" in str(error):
+                raise ValueError(
+                    f"The loss failed on {y.shape[1]} output(s): {error}. {advice}"
+                ) from error
+            raise
+        try:  # a width that follows the number of rows comes from comparing rows, which is fine
+            widths = widths and widths & self._other_widths(np.vstack([y, y]))
+        except (IndexError, ValueError):  # it is tied to these rows
+            widths -= {len(y) * y.shape[1]}
+        if widths:
+            count = "more" if 0 in widths else min(widths)
+            raise ValueError(
+                f"The loss is written for {count} outputs, but the network has {y.shape[1]}. "
+                f"{advice}"
+            )
+
+    def _other_widths(self, y: Array) -> set[int]:
+        """How many values a row has wherever the loss stretches the outputs, or 0 for a slice
+        beyond them. Every step is watched, because a final mean would hide the shape."""
+        sizes = set()
+
+        def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
+            tracked = [x.shape for x in inputs if isinstance(x, Tensor) and x.requires_grad]
+            if tracked and result.shape[:1] == (len(y),) and not result.size:
+                sizes.add(0)
+            elif tracked and _broadcast(map(np.shape, inputs)) == result.shape != _broadcast(
+                tracked
+            ):
+                sizes.add(result.size)
+
+        z = Tensor(np.full(y.shape, 0.5), requires_grad=True)
+        with observing(watch), np.errstate(all="ignore"):
+            sizes.add(math.prod(np.shape(self.result(z, y))) or 1)
+        return {size // len(y) for size in sizes if not 0 < size <= y.size}
+
+
+def _broadcast(shapes: Any) -> tuple[int, ...] | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
+
+
+def root_mean_square(table: Array, weights: Array) -> Array:
+    """Of each column."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.sqrt(np.average(table**2, axis=0, weights=weights)))
+
+
+def overall(steepness: Array) -> float:
+    """One size for all the outputs. If there is none, `fit` will say what is wrong."""
+    size = math.hypot(*steepness) / math.sqrt(len(steepness))
+    return size if 0 < size < math.inf else 1.0
