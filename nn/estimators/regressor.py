@@ -238,6 +238,16 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     def _usual_output(self) -> str:
         return "softplus" if self._is_positive else "linear"
 
+    def _error(self, prediction: Array, examples: Examples) -> float:
+        """Residual × slope: r² for squared error, |r| for absolute error, r²/ŷ for Poisson's."""
+        if Loss(self.loss).function in _PLAIN_LOSSES:
+            return super()._error(prediction, examples)
+        _, y, weights = examples.arrays
+        batch_rows = self._batch_rows(len(y), self.optimizer_)
+        slopes = Probe(self.loss_function_, y, weights, batch_rows=batch_rows).slopes(prediction)
+        products = np.abs((prediction - self._typical(y, weights)) * slopes)
+        return float(np.average(products, axis=0, weights=weights).sum())
+
     def _typical(self, values: Array, weights: Array) -> Array:
         return clipped(values, weights, self._levels)
 

@@ -121,13 +121,15 @@ class Training(Settings):
         return float(alpha / _weight_size(self.network_.layers[0]) ** 2)
 
     def _unexplained(self, part: Examples, whole: Examples) -> float:
-        """The mean squared error on `part`, as a share of the variance of all the targets."""
-        x, y, weights = part.arrays
-        error = _mean_square(self._typical(self.network_.predict(x) - y, weights), weights)
+        """The error on `part`, as a share of that of predicting the mean of all the targets."""
+        error = self._error(self.network_.predict(part.x), part)
         _, y, weights = whole.arrays
-        y = self._typical(y, weights)
-        variance = _mean_square(y - np.average(y, axis=0, weights=weights), weights)
-        return error / variance if error < variance else 1.0
+        at_mean = self._error(np.average(self._typical(y, weights), axis=0, weights=weights), whole)
+        return error / at_mean if 0 <= error < at_mean else 1.0
+
+    def _error(self, prediction: Array, examples: Examples) -> float:
+        _, y, weights = examples.arrays
+        return float(np.average((prediction - y) ** 2, axis=0, weights=weights).sum())
 
     def _typical(self, values: Array, weights: Array) -> Array:
         """The values that should set a scale: all of them as they are, unless a subclass knows."""
@@ -154,10 +156,6 @@ def spread_out(layer: Dense, rng: np.random.Generator) -> None:
 def _weight_size(layer: Dense) -> float:
     """A sigmoid is a tanh at half the scale, in and out, so its weights must be twice as large."""
     return 2.0 if built_in_name(layer.activation) == "sigmoid" else 1.0
-
-
-def _mean_square(deviations: Array, weights: Array) -> float:
-    return float(np.average(deviations**2, axis=0, weights=weights).sum())
 
 
 def _row_count(examples: Examples) -> float:
