@@ -14,6 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from nn.activations import find_activation
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator
+from nn.estimators.probabilities import suited
 from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.losses import cross_entropy
 from nn.objective import Loss
@@ -138,8 +139,12 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
             return
         y, weights = self._encode_targets(examples.y), examples.arrays[2]
         output = find_activation(self._output_activation())
-        probe = Probe(self.loss, y, weights, output, self._batch_rows(len(y), self.optimizer_))
-        probe.check_width("It has an output for each class or label, but one for two classes.")
+        Probe(self.loss, y, weights, output).check_width(
+            "It has one for each class or label, but for two classes just one, for classes_[1]."
+        )
+        self.loss_function_ = suited(self.loss, y, weights, output)
+        batch_rows = self._batch_rows(len(y), self.optimizer_)
+        probe = Probe(self.loss_function_, y, weights, output, batch_rows)
         usual = find_activation(self._usual_output())(np.zeros(y.shape[1]))
         self._steepness = overall(probe.steepness(0.0)) / overall(
             root_mean_square(usual - y, weights)

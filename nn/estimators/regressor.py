@@ -200,7 +200,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
                 outputs[~rows] = trial.network_.predict(examples.x[~rows])
         return np.asarray(trial._target_scaling.undo(outputs))
 
-    def _settle(self, examples: Examples) -> None:
+    def _settle(self, examples: Examples, judges: Examples) -> None:
         """Move the output thresholds to where the loss is lowest.
 
         The slope of a loss with a corner doesn't fade near the best fit, so the steps leave the
@@ -218,6 +218,8 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         state = rule.start(shift)
         for _ in range(40):
             shift, state = rule.update(shift, weights @ probe.slopes(z + shift), state, 0.001)
+        x, y, weights = judges.arrays
+        z, probe = bare.predict(x), Probe(self.loss_function_, y, weights, last.activate)
         if probe.mean(z + shift) < probe.mean(z):
             last.threshold.data = last.threshold.data - shift
 

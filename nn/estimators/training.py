@@ -59,7 +59,7 @@ class Training(Settings):
         if decays:
             self.optimizer_.lr = self.history_.learning_rate[0]  # for partial_fit to go on with
         if decays and len(stages) == len(rates):
-            self._settle(examples)
+            self._settle(examples, judges=examples)
 
     def _train_until_overfitting(self, examples: Examples, held_out: Examples, epochs: int) -> None:
         self._train(
@@ -71,6 +71,8 @@ class Training(Settings):
             patience=self._patience(epochs),
             engine=self.engine,
         )
+        if self._rate_decays():
+            self._settle(examples, judges=held_out)
 
     def _train_one_epoch(self, examples: Examples, is_repeat: bool) -> None:
         is_settled = is_auto(self.alpha) and hasattr(self, "alpha_")
@@ -135,8 +137,8 @@ class Training(Settings):
         """The values that should set a scale: all of them as they are, unless a subclass knows."""
         return values
 
-    def _settle(self, examples: Examples) -> None:
-        """A last adjustment, once the rate has decayed."""
+    def _settle(self, examples: Examples, judges: Examples) -> None:
+        """Adjust the outputs to `examples` at the end, if that lowers the loss on `judges`."""
 
     def _varying_inputs(self) -> Array:
         raise NotImplementedError

@@ -1,0 +1,214 @@
+"""What an estimator makes of a loss follows from what the loss computes."""
+
+import numpy as np
+import pytest
+from sklearn import datasets
+from sklearn.metrics import log_loss, r2_score
+
+import nn
+
+QUANTILES = np.array([0.1, 0.5, 0.9])
+
+
+def squared(p, t):
+    return (p - t) ** 2
+
+
+def q90(y_true, y_pred):
+    return np.mean(np.maximum(0.9 * (y_true - y_pred), 0.1 * (y_pred - y_true)))
+
+
+def tilted(p, t):
+    return np.maximum(QUANTILES * (t - p), (QUANTILES - 1) * (t - p))
+
+
+def regressor(loss, **settings):
+    return nn.MLPRegressor(loss=loss, random_state=0, **settings)
+
+
+def inputs(rows=400, columns=1):
+    rng = np.random.default_rng(0)
+    return rng, rng.uniform(-2, 2, (rows, columns))
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "least"),
+    [
+        ("squared_error", squared, 0.99),
+        ("squared_error", lambda p, t: 1e-9 * np.sum((p - t) ** 2), 0.99),
+        ("absolute_error", lambda p, t: np.abs(p - t), 0.98),
+        ("huber", nn.huber(delta=5.0), 0.98),
+        ("poisson", lambda p, t: p - t * np.log(p), 0.98),
+        ("poisson", lambda p, t: p - t * np.log(np.maximum(p, 1e-9)), 0.98),
+    ],
+)
+def test_a_function_fits_a_skewed_target_as_well_as_the_name(name, own, least):
+    _, x = inputs()
+    y = np.exp(3 * x[:, 0])
+    named, written = (regressor(loss).fit(x, y).score(x, y) for loss in (name, own))
+    assert min(named, written) > least and written > named - 0.01
+
+
+@pytest.mark.parametrize("loss", [nn.pinball(quantile=0.9), q90])
+@pytest.mark.parametrize("follows_x", [False, True])
+def test_a_quantile_covers_its_share_of_a_target_that_is_mostly_near_zero(loss, follows_x):
+    rng, x = inputs(3000)
+    is_large = x[:, 0] > 1.2 if follows_x else rng.random(3000) < 0.2
+    y = np.where(is_large, rng.gamma(3, 20, 3000), rng.normal(0, 1e-4, 3000))
+    model = regressor(loss).fit(x[:1000], y[:1000])
+    assert np.mean(y[1000:] <= model.predict(x[1000:])) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_robust_loss_reaches_large_values_that_it_can_predict_and_ignores_the_others():
+    rng, x = inputs(600)
+    ramp, line = 100 * np.maximum(x[:, 0] - 1, 0), 5 + x[:, 0]
+    clean = np.c_[ramp + rng.normal(0, 1e-4, 600), line]
+    spoilt = np.where(rng.random((600, 2)) < 0.04, 1e8, clean)
+    predictions = regressor(lambda p, t: np.abs(p - t)).fit(x, spoilt).predict(x)
+    assert r2_score(clean, predictions, multioutput="raw_values").min() > 0.98
+
+
+@pytest.mark.parametrize(
+    ("loss", "solver"),
+    [(squared, "adam"), (squared, "lbfgs"), (lambda p, t: np.mean((p - t) ** 2), "adam")],
+)
+def test_a_column_in_small_units_is_not_drowned(loss, solver):
+    _, x = inputs(200, 2)
+    y = np.c_[1e6 * x[:, 0] ** 2, 1e-6 * np.sin(2 * x[:, 1])]
+    assert regressor(loss, solver=solver).fit(x, y).score(x, y) > 0.99
+
+
+def test_weights_that_a_loss_gives_to_columns_still_count():
+    _, x = inputs(200, 2)
+    model = regressor(lambda p, t: [1, 100] * (p - t) ** 2, hidden_layer_sizes=1)
+    predictions = model.set_params(activation="identity").fit(x, x).predict(x)
+    first, second = r2_score(x, predictions, multioutput="raw_values")
+    assert first < 0.1 and second > 0.99
+
+
+def test_columns_that_a_loss_ties_together_keep_their_best_values():
+    _, x = inputs(200)
+
+    def tied(p, t):  # lowest where p = t + 1, but not if its columns are weighted differently
+        error = p - t
+        return np.stack([(error[:, 0] - 1) ** 2 + error[:, 1] ** 2, (error[:, 1] - 2) ** 2], 1)
+
+    y = x * [20, 2]
+    errors = regressor(tied).fit(x, y).predict(x) - y
+    np.testing.assert_allclose(errors.mean(axis=0), [1, 1], atol=0.1)
+
+
+def test_every_row_counts_towards_the_size_of_a_loss():
+    _, x = inputs(1000)
+    y = np.where(np.arange(1000) % 2, 1e-6 * x[:, 0], 0)
+    model = regressor(lambda p, t: np.where(t == 0, 0, (p - t) ** 2)).fit(x, y)
+    assert model.score(x, 1e-6 * x[:, 0]) > 0.99
+
+
+def test_the_first_row_of_a_stream_does_not_fix_the_size_of_a_loss():
+    _, x = inputs()
+    y, model = 1e-6 * x[:, 0], regressor(squared)
+    model.partial_fit(x[:1], y[:1])
+    for _ in range(20):
+        model.partial_fit(x, y)
+    assert model.score(x, y) > 0.98
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        tilted,
+        nn.pinball(quantile=QUANTILES),
+        lambda p, t: np.mean(tilted(p, t)),
+        lambda p, t: np.sum((QUANTILES - (t < p)) * (t - p), axis=1),
+        lambda p, t: np.hstack([nn.pinball(p, t, q) for q in QUANTILES]),
+        lambda p, t: sum(nn.pinball(p[:, i], t[:, 0], q) for i, q in enumerate(QUANTILES)),
+        lambda p, t: sum(np.sum(np.abs(p[:, i : i + 1] - t)) for i in range(3)),
+    ],
+)
+@pytest.mark.parametrize("rows", [3, 50])
+def test_a_loss_for_more_outputs_than_y_has_is_refused(loss, rows):
+    _, x = inputs(rows)
+    with pytest.raises(ValueError, match=r"repeat y's column.*column_stack"):
+        regressor(loss).fit(x, x[:, 0])
+
+
+def test_several_quantiles_on_a_repeated_column():
+    rng, x = inputs()
+    y = x + rng.normal(size=x.shape)
+    predictions = regressor(tilted).fit(x, np.column_stack([y, y, y])).predict(x)
+    np.testing.assert_allclose(np.mean(y <= predictions, axis=0), QUANTILES, atol=0.02)
+
+
+def test_a_loss_on_all_pairs_of_rows_is_not_taken_for_several_outputs():
+    _, x = inputs(40)
+    model = regressor(lambda p, t: np.mean((t > t.T) * np.exp(p.T - p)), max_iter=50)
+    assert np.corrcoef(model.fit(x, x[:, 0]).predict(x), x[:, 0])[0, 1] > 0.95
+
+
+def test_the_name_of_a_users_function_decides_nothing():
+    def called(name, function):
+        function.__name__ = name
+        return function
+
+    _, x = inputs(50)
+    fits = [
+        regressor(
+            called(loss, lambda p, t: (p - t) ** 2),
+            activation=called(hidden, lambda z: np.tanh(z)),
+            output_activation=output if output == "auto" else called(output, lambda z: 2 * z),
+            max_iter=5,
+        ).fit(x, x[:, 0] - 5)
+        for loss, hidden, output in [
+            ("f", "g", "auto"), ("poisson", "sigmoid", "auto"),
+            ("f", "g", "h"), ("f", "g", "linear"), ("f", "g", "relu"),
+        ]
+    ]  # fmt: skip
+    for plain, named in (fits[0], fits[1]), (fits[2], fits[3]), (fits[2], fits[4]):
+        np.testing.assert_array_equal(named.predict(x), plain.predict(x))
+        np.testing.assert_array_equal(named.coefs_[-1], plain.coefs_[-1])
+
+
+def binary(y_true, y_pred):
+    return -y_true * np.log(y_pred) - (1 - y_true) * np.log(1 - y_pred)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        binary,
+        lambda p, t: np.sum(binary(t, p)),
+        lambda p, t: -t * np.log(p),
+        lambda p, t: 1e-3 * nn.cross_entropy(p, t),
+    ],
+)
+@pytest.mark.parametrize("load", [datasets.load_breast_cancer, datasets.load_wine])
+def test_a_written_cross_entropy_does_as_well_as_the_name(loss, load):
+    X, y = load(return_X_y=True)
+    named, written = (
+        nn.MLPClassifier(loss=each, random_state=0).fit(X[::2], y[::2]).predict_proba(X[1::2])
+        for each in ("cross_entropy", loss)
+    )
+    assert log_loss(y[1::2], written) < log_loss(y[1::2], named) + 0.03
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_written_cross_entropy_survives_certainty(classes):
+    X, y = datasets.make_blobs(60, centers=classes, cluster_std=0.1, random_state=0)
+    model = nn.MLPClassifier(loss=binary, learning_rate_init=1.0, max_iter=20, random_state=0)
+    assert model.fit(X, y).score(X, y) == 1 and model.predict_proba(X).max() == 1
+
+
+def test_a_loss_for_two_columns_is_refused_for_two_classes():
+    model = nn.MLPClassifier(loss=lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1))
+    with pytest.raises(ValueError, match="for two classes just one"):
+        model.fit([[0], [1]], [0, 1])
+
+
+def test_a_classifiers_cross_entropy_heeds_a_factor_in_the_output():
+    x, y = np.zeros((100, 1)), np.arange(100) < 73
+    output = lambda z: nn.activations.sigmoid(3 * z)  # noqa: E731
+    model = nn.MLPClassifier(output_activation=output, random_state=0).fit(x, y)
+    assert model.predict_proba(x)[0, 1] == pytest.approx(0.73, abs=0.02)
+    model = regressor("cross_entropy", output_activation=output).fit(x, y)
+    assert model.predict(x)[0] == pytest.approx(0.73, abs=0.02)
