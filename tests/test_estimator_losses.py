@@ -6,6 +6,7 @@ from sklearn import datasets
 from sklearn.metrics import log_loss, r2_score
 
 import nn
+import tinygraph as tg
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
 
@@ -201,14 +202,29 @@ def test_a_written_cross_entropy_survives_certainty(classes):
 
 def test_a_loss_for_two_columns_is_refused_for_two_classes():
     model = nn.MLPClassifier(loss=lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1))
-    with pytest.raises(ValueError, match="for two classes just one"):
+    with pytest.raises(ValueError, match="share one output"):
         model.fit([[0], [1]], [0, 1])
 
 
 def test_a_classifiers_cross_entropy_heeds_a_factor_in_the_output():
     x, y = np.zeros((100, 1)), np.arange(100) < 73
-    output = lambda z: nn.activations.sigmoid(3 * z)  # noqa: E731
+    output = lambda z: tg.sigmoid(3 * z)  # noqa: E731
     model = nn.MLPClassifier(output_activation=output, random_state=0).fit(x, y)
     assert model.predict_proba(x)[0, 1] == pytest.approx(0.73, abs=0.02)
     model = regressor("cross_entropy", output_activation=output).fit(x, y)
     assert model.predict(x)[0] == pytest.approx(0.73, abs=0.02)
+
+
+def test_a_loss_that_is_a_module_is_trained_as_a_copy():
+    class Gaussian(nn.Module):
+        def __init__(self):
+            self.log_variance = tg.Tensor(0.0, requires_grad=True)
+
+        def forward(self, y_true, y_pred):
+            return (y_pred - y_true) ** 2 * np.exp(-self.log_variance) + self.log_variance
+
+    rng, x = inputs()
+    model = regressor(Gaussian()).fit(x, x[:, 0] + rng.normal(0, 0.5, len(x)))
+    (learnt,) = model.loss_function_.parameters()
+    assert np.exp(learnt.item()) == pytest.approx(0.25, abs=0.05)
+    assert model.loss.log_variance.item() == 0

@@ -29,6 +29,7 @@ from nn.estimators.tables import (
 from nn.estimators.training import Training, spread_out
 from nn.history import History
 from nn.layers import MLP
+from nn.module import Module
 from nn.optimizers import Optimizer
 
 _X_FORM = {"dtype": np.float64, "accept_sparse": "csr"}
@@ -42,7 +43,7 @@ class NetworkEstimator(Training):
     def _checked_targets(self, y: Array) -> Array:
         raise NotImplementedError
 
-    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
+    def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
         """Prepare `_encode_targets`, `_usual_output`, `loss_function_` and `_steepness`."""
         raise NotImplementedError
 
@@ -146,8 +147,10 @@ class NetworkEstimator(Training):
     def _restored_on_failure(self) -> Iterator[None]:
         """A failed fit must not leave, say, the new scaling beside the old network."""
         before = dict(vars(self))
-        changed_in_place = {key: before.get(key) for key in ("network_", "optimizer_", "_rng")}
-        copies = copy.deepcopy(changed_in_place) if "network_" in before else {}
+        changed_in_place = ["network_", "optimizer_", "_rng"] if "network_" in before else []
+        if isinstance(before.get("_loss"), Module):
+            changed_in_place += ["_loss", "loss_function_"]
+        copies = copy.deepcopy({key: before[key] for key in changed_in_place})
         try:
             yield
         except BaseException:
@@ -204,7 +207,7 @@ class NetworkEstimator(Training):
         """Learn the scaling from the training rows, scale them, and get ready to train."""
         x, y, weights = examples.arrays
         numbers = (np.ascontiguousarray(a) for a in (x, y, weights) if a.dtype.kind in "fiub")
-        self._last_table = b"".join(hashlib.sha1(array).digest() for array in numbers)
+        self._last_table = b"".join(hashlib.sha256(array.data).digest() for array in numbers)
         asked = self._new_optimizer()
         self.optimizer_ = (
             asked if is_first else self._carried_on(self.optimizer_, self._asked, asked)
@@ -213,7 +216,11 @@ class NetworkEstimator(Training):
         self._input_scaling: Scaling = Scaling.of(
             x, weights, None if is_first else self._input_scaling
         )
-        self._learn_targets(examples, is_first)
+        is_new_loss = is_first or self.loss != self._given_loss
+        if is_new_loss:
+            self._given_loss: Any = self.loss
+            self._loss = self._own_loss()
+        self._learn_targets(examples, is_first, is_new_loss)
         examples = self._encoded(examples)
         if is_first:
             self.network_ = self._new_network(examples, self._rng)
@@ -226,6 +233,10 @@ class NetworkEstimator(Training):
         for layer, twin in zip(self.network_.layers, wanted.layers):
             layer.activation = twin.activation
         return examples
+
+    def _own_loss(self) -> Any:
+        """A Module is trained with the network, and a fit must not change a parameter."""
+        return copy.deepcopy(self.loss) if isinstance(self.loss, Module) else self.loss
 
     def _new_network(self, examples: Examples, rng: np.random.Generator) -> MLP:
         sizes = [examples.x.shape[1], *self._hidden_sizes(), examples.y.shape[1]]

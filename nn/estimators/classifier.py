@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +15,7 @@ from nn.activations import find_activation
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator
 from nn.estimators.probabilities import suited
-from nn.estimators.probe import Probe, overall, root_mean_square
+from nn.estimators.probe import overall, root_mean_square
 from nn.losses import cross_entropy
 from nn.objective import Loss
 
@@ -132,23 +132,20 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
     def _strata(self, y: Array) -> Array | None:
         return y if y.ndim == 1 else None
 
-    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
-        self.loss_function_ = "cross_entropy" if self.loss == "log_loss" else self.loss
+    def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
+        self.loss_function_ = "cross_entropy" if self._loss == "log_loss" else self._loss
         self._steepness = 1.0
         if Loss(self.loss_function_).function is cross_entropy:
             return
         y, weights = self._encode_targets(examples.y), examples.arrays[2]
         output = find_activation(self._output_activation())
-        Probe(self.loss, y, weights, output).check_width(
-            "It has one for each class or label, but for two classes just one, for classes_[1]."
-        )
-        self.loss_function_ = suited(self.loss, y, weights, output)
-        batch_rows = self._batch_rows(len(y), self.optimizer_)
-        probe = Probe(self.loss_function_, y, weights, output, batch_rows)
+        probe = self._probe(self._loss, y, weights, output, in_batches=True)
+        if y.shape[1] == 1:
+            probe.check_width("Two classes share one output: the probability of classes_[1].")
+        self.loss_function_ = suited(probe)
+        steepness = replace(probe, function=self.loss_function_).steepness(0.0)
         usual = find_activation(self._usual_output())(np.zeros(y.shape[1]))
-        self._steepness = overall(probe.steepness(0.0)) / overall(
-            root_mean_square(usual - y, weights)
-        )
+        self._steepness = overall(steepness) / overall(root_mean_square(usual - y, weights))
 
     def _encode_targets(self, y: Array) -> Array:
         self._check_known(y)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,35 +13,33 @@ import numpy as np
 import tinygraph as tg
 from nn.activations import linear
 from nn.data import Array
-from nn.losses import TAO_MIN_ROWS
+from nn.module import Module
 from nn.objective import Loss, per_row
-from tinygraph.batches import Batches
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor, observing, unwrap, wrap
 
-_ROWS_AT_ONCE = 2048  # a loss on all pairs of rows must still fit in memory
+
+class WrappedLoss(Module):
+    """A Module around a user's loss, so that `fit` finds any parameters that the loss has."""
+
+    def __init__(self, function: str | Function) -> None:
+        self.function, self.loss = function, Loss(function)
+        self.__name__ = self.loss.name
 
 
+@dataclass(frozen=True)
 class Probe:
-    """A loss on all the rows of a table, at net inputs of our choosing.
+    """A loss on all the rows of a table, at net inputs of our choosing."""
 
-    Give `batch_rows` where the size of the result matters: a loss may sum over its batch.
-    """
+    function: str | Function
+    y: Array
+    weights: Array
+    parts: list[Array]  # the rows that the loss is given together
+    activation: Function = linear
 
-    def __init__(
-        self,
-        loss: str | Function,
-        y: Array,
-        weights: Array,
-        activation: Function = linear,
-        batch_rows: int = _ROWS_AT_ONCE,
-    ) -> None:
-        self.loss, self.y, self.weights, self.activation = Loss(loss), y, weights, activation
-        batches = Batches.of(len(y), batch_rows, min(batch_rows, TAO_MIN_ROWS))
-        # Neighbours in a sorted table would misrepresent a statistic of the batch.
-        order = np.random.default_rng(0).permutation(len(y))
-        parts = np.split(order, batches.size * np.arange(1, batches.steps))
-        self.parts = [np.sort(rows) for rows in parts]
+    @functools.cached_property
+    def loss(self) -> Loss:
+        return Loss(self.function)
 
     def result(self, z: Value, y: Array) -> Value:
         with np.errstate(all="ignore"):
@@ -95,17 +95,18 @@ class Probe:
             )
 
     def _other_widths(self, y: Array) -> set[int]:
-        """How many values a row has wherever the loss stretches the outputs, or 0 for a slice
-        beyond them. Every step is watched, because a final mean would hide the shape."""
+        """The values in a row wherever the loss stretches the outputs; 0 for a slice past them.
+
+        Every step is watched, because a final mean would hide the shape.
+        """
         sizes = set()
 
         def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
+            shapes = [np.shape(x) for x in inputs]
             tracked = [x.shape for x in inputs if isinstance(x, Tensor) and x.requires_grad]
             if tracked and result.shape[:1] == (len(y),) and not result.size:
                 sizes.add(0)
-            elif tracked and _broadcast(map(np.shape, inputs)) == result.shape != _broadcast(
-                tracked
-            ):
+            elif tracked and _broadcast(tracked) != result.shape == _broadcast(shapes):
                 sizes.add(result.size)
 
         z = Tensor(np.full(y.shape, 0.5), requires_grad=True)
@@ -114,7 +115,7 @@ class Probe:
         return {size // len(y) for size in sizes if not 0 < size <= y.size}
 
 
-def _broadcast(shapes: Any) -> tuple[int, ...] | None:
+def _broadcast(shapes: list[tuple[int, ...]]) -> tuple[int, ...] | None:
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

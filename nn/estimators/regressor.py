@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -75,21 +74,19 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         return y.reshape(len(y), -1)
 
-    def _learn_targets(self, examples: Examples, is_first: bool) -> None:
+    def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
         _, y, weights = examples.arrays
-        loss = Loss(self.loss)
         if not is_first:
             self._check_width(y)
-        if loss.function not in losses.LOSSES.values():
-            Probe(self.loss, y, weights).check_width(
+        probe = self._probe(self._loss, y, weights)
+        if not self._is_loss_by_name():
+            probe.check_width(
                 "It has one for each column of y. For several quantiles, repeat y's column once "
                 "for each of them: fit(X, np.column_stack([y, y, y]))."
             )
-        is_new_loss = is_first or loss.function is not self._learnt_loss
         if is_new_loss:
-            self._learnt_loss: Any = loss.function
             self._best_levels: Array | None = None
-            self._is_positive = _needs_positive_predictions(loss, y, weights)
+            self._is_positive = _needs_positive_predictions(probe)
         earlier = None if is_first else self._target_scaling
         calibrated = None if is_new_loss else self.loss_function_
         is_robust = self._discounts_outliers(y, weights)
@@ -110,18 +107,20 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         self._levels = levels
         self._target_scaling: Scaling = self._scaling_for(y, weights, levels, earlier)
         self.loss_function_, self._steepness = self._loss_for(self._target_scaling), 1.0
-        batch_rows = self._batch_rows(len(y), self.optimizer_)
         if isinstance(self.loss_function_, InTargetUnits):
             compares = isinstance(self.optimizer_, (WholeSetOptimizer, AdaptiveRate))
-            self.loss_function_.calibrate(y, weights, batch_rows, calibrated, compares)
-        elif Loss(self.loss).function not in _PLAIN_LOSSES:
+            probe = self._probe(self._loss, y, weights, in_batches=True)
+            self.loss_function_.calibrate(probe, calibrated, compares)
+        elif Loss(self._loss).function not in _PLAIN_LOSSES:
             mean = self._target_scaling.apply(self._target_scaling.moments.mean_)
-            probe = Probe(self.loss, self._encode_targets(y), weights)
+            probe = self._probe(self._loss, self._encode_targets(y), weights)
             self._steepness = overall(probe.steepness(mean))
 
+    def _is_loss_by_name(self) -> bool:
+        return Loss(self._loss).function in losses.LOSSES.values()
+
     def _loss_for(self, scaling: Scaling) -> Any:
-        is_by_name = Loss(self.loss).function in losses.LOSSES.values()
-        return self.loss if is_by_name else InTargetUnits(self.loss, scaling)
+        return self._loss if self._is_loss_by_name() else InTargetUnits(self._loss, scaling)
 
     def _scaling_for(
         self, y: Array, weights: Array, levels: Any, earlier: Scaling | None = None
@@ -133,19 +132,21 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         moments = standard.moments
         if output in (tg.softplus, tg.relu):  # a shift would cost these their sign
             size = np.hypot(moments.mean_, np.sqrt(moments.var_))
+            if not self._is_loss_by_name():  # which may take the logarithm of the prediction
+                size[size == 0] = 1
             return Scaling(moments, size, np.zeros(width))
         return Scaling(moments, np.ones(width), np.zeros(width))  # its range is the user's choice
 
     def _discounts_outliers(self, y: Array, weights: Array) -> Array:
         """For each column, whether the slope grows less than in proportion to the error."""
-        if Loss(self.loss).function in _PLAIN_LOSSES:
+        if Loss(self._loss).function in _PLAIN_LOSSES:
             return np.zeros(y.shape[1], bool)
         scaling = self._scaling_for(y, weights, 0)
         loss, far = self._loss_for(scaling), scaling.apply(y)
         near = clipped(far, weights, 0, deviations=0.7)
         centre = np.average(near, axis=0, weights=weights)
         errors = [root_mean_square(targets - centre, weights) for targets in (far, near)]
-        slopes = [Probe(loss, targets, weights).steepness(centre) for targets in (far, near)]
+        slopes = [self._probe(loss, targets, weights).steepness(centre) for targets in (far, near)]
         with np.errstate(all="ignore"):
             return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
 
@@ -169,7 +170,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
                 spread = np.where(grown, wider, spread)
         if len(choices) == 1:
             return None
-        judge = Probe(self._loss_for(narrowest), narrowest.apply(y), weights)
+        judge = self._probe(self._loss_for(narrowest), narrowest.apply(y), weights)
         errors = []
         for levels in choices:
             predictions = narrowest.apply(self._cross_predictions(examples, levels))
@@ -181,24 +182,39 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _cross_predictions(self, examples: Examples, levels: Array) -> Array:
         """Each half of the rows, as predicted after a short fit to the other half."""
+        from tinygraph.compiler import NotCompilable  # loads LLVM
+
         trial = copy.copy(self)
         trial.solver, trial.alpha, trial.batch_size, trial.verbose = "adam", "auto", "auto", False
         trial.learning_rate, trial.learning_rate_init, trial.shuffle = "decaying", 0.01, True
-        trial._rng, trial.optimizer_ = np.random.default_rng(0), Adam(0.01)
+        trial._rng, trial.optimizer_, trial._loss = (
+            np.random.default_rng(0),
+            Adam(),
+            self._own_loss(),
+        )
         trial._scale(examples.y, examples.arrays[2], levels)
         is_odd = row_ranks(np.hstack([examples.x, examples.y])) % 2 == 1
-        examples, outputs = trial._encoded(examples), np.full(examples.y.shape, np.nan)
+        examples, outputs = trial._encoded(examples), np.empty(examples.y.shape)
         for rows in is_odd, ~is_odd:
-            half = examples.take(rows)
-            trial.network_ = trial._new_network(half, trial._rng)
-            trial.optimizer_, trial.history_ = Adam(0.01), History()
-            batch_rows = trial._batch_rows(len(half), trial.optimizer_)
-            epochs = max(len(self._STAGE_RATES), _TRIAL_STEPS * batch_rows // len(half))
-            # A scale at which training fails loses. The real fit reports what is wrong at any.
-            with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-                trial._train_in_stages(half, epochs, is_first=True)
-                outputs[~rows] = trial.network_.predict(examples.x[~rows])
+            # One stage is too short for engine="auto" to compile, but they all share the code.
+            for trial.engine in ["eager"] if self.engine == "eager" else ["compiled", "eager"]:
+                with suppress(NotCompilable):
+                    outputs[~rows] = trial._after_short_fit(examples.take(rows), examples.x[~rows])
+                    break
         return np.asarray(trial._target_scaling.undo(outputs))
+
+    def _after_short_fit(self, examples: Examples, x: Array) -> Array | float:
+        """The outputs for `x`, or NaN if training fails. The real fit reports a faulty loss."""
+        self.network_ = self._new_network(examples, self._rng)
+        self.optimizer_, self.history_ = self._new_optimizer(), History()
+        try:
+            epochs = (
+                _TRIAL_STEPS * self._batch_rows(len(examples), self.optimizer_) // len(examples)
+            )
+            self._train_in_stages(examples, max(len(self._STAGE_RATES), epochs), is_first=True)
+        except ValueError:
+            return np.nan
+        return self.network_.predict(x)
 
     def _settle(self, examples: Examples, judges: Examples) -> None:
         """Move the output thresholds to where the loss is lowest.
@@ -213,13 +229,13 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         bare = copy.deepcopy(self.network_)
         bare.layers[-1].activation = linear
         z = bare.predict(x)
-        probe = Probe(self.loss_function_, y, weights, last.activate)
+        probe = self._probe(self.loss_function_, y, weights, last.activate)
         rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
         state = rule.start(shift)
         for _ in range(40):
             shift, state = rule.update(shift, weights @ probe.slopes(z + shift), state, 0.001)
         x, y, weights = judges.arrays
-        z, probe = bare.predict(x), Probe(self.loss_function_, y, weights, last.activate)
+        z, probe = bare.predict(x), self._probe(self.loss_function_, y, weights, last.activate)
         if probe.mean(z + shift) < probe.mean(z):
             last.threshold.data = last.threshold.data - shift
 
@@ -240,23 +256,20 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     def _usual_output(self) -> str:
         return "softplus" if self._is_positive else "linear"
 
-    def _error(self, prediction: Array, examples: Examples) -> float:
+    def _errors(self, prediction: Array, y: Array, weights: Array) -> Array:
         """Residual × slope: r² for squared error, |r| for absolute error, r²/ŷ for Poisson's."""
-        if Loss(self.loss).function in _PLAIN_LOSSES:
-            return super()._error(prediction, examples)
-        _, y, weights = examples.arrays
-        batch_rows = self._batch_rows(len(y), self.optimizer_)
-        slopes = Probe(self.loss_function_, y, weights, batch_rows=batch_rows).slopes(prediction)
-        products = np.abs((prediction - self._typical(y, weights)) * slopes)
-        return float(np.average(products, axis=0, weights=weights).sum())
+        if Loss(self._loss).function in _PLAIN_LOSSES:
+            return super()._errors(prediction, y, weights)
+        slopes = self._probe(self.loss_function_, y, weights, in_batches=True).slopes(prediction)
+        return np.asarray(np.abs((prediction - self._typical(y, weights)) * slopes).sum(axis=1))
 
     def _typical(self, values: Array, weights: Array) -> Array:
         return clipped(values, weights, self._levels)
 
 
-def _needs_positive_predictions(loss: Loss, y: Array, weights: Array) -> bool:
+def _needs_positive_predictions(probe: Probe) -> bool:
     """Whether the loss is undefined below zero, or falls without limit there, as Poisson's does."""
-    if loss.is_ours or y.min() < 0:
-        return loss.formula is losses.poisson
-    probe, far = Probe(loss.function, y, weights), 1e12 * (1 + y.max())
+    if probe.loss.is_ours or probe.y.min() < 0:
+        return probe.loss.formula is losses.poisson
+    far = 1e12 * (1 + probe.y.max())
     return math.isfinite(probe.mean(far)) and not probe.mean(-far) > -math.sqrt(far)

@@ -36,14 +36,8 @@ def is_auto(value: Any) -> bool:
 
 def _same(a: Any, b: Any) -> bool:
     """Whether two settings are equal, or are copies of one object."""
-    if isinstance(a, (list, tuple)) and isinstance(b, (list, tuple)):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return np.array_equal(a, b)
-    if a == b or type(a) is not type(b):
-        return bool(a == b)
     try:
-        return pickle.dumps(a) == pickle.dumps(b)
+        return a is b or pickle.dumps(a) == pickle.dumps(b)
     except (pickle.PicklingError, AttributeError, TypeError):
         return False
 
@@ -91,7 +85,9 @@ class Settings(BaseEstimator):  # type: ignore[misc]
 
     def _new_optimizer(self) -> Optimizer:
         if isinstance(self.solver, Optimizer):
-            return copy.deepcopy(self.solver)
+            settings = copy.copy(self.solver)
+            vars(settings).pop("state", None)  # what it remembers of other networks
+            return copy.deepcopy(settings)
         lr = self.learning_rate_init
         solvers: dict[str, Any] = {
             "adam": lambda: nn.Adam(lr, self.beta_1, self.beta_2, self.epsilon),
@@ -113,7 +109,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         changed = {
             name: value
             for name, value in vars(asked).items()
-            if name != "state" and not _same(value, vars(before).get(name))
+            if not _same(value, vars(before).get(name))
         }
         if changed and isinstance(asked, nn.Rprop):  # its state holds its rates
             return asked

@@ -7,15 +7,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nn import checks
-from nn.activations import built_in_name
+from nn.activations import built_in_name, linear
 from nn.data import Array, Examples
+from nn.estimators.probe import Probe
 from nn.estimators.settings import Settings, is_auto
 from nn.history import History
 from nn.layers import MLP, Dense
+from nn.losses import TAO_MIN_ROWS
 from nn.objective import Loss
 from nn.optimizers import Optimizer
 from nn.penalties import L2
 from nn.training.fit import fit
+from tinygraph.batches import Batches
+from tinygraph.operand import Function
+
+_ROWS_IN_A_PROBE = 2048  # few calls, yet a loss on all pairs of rows fits in memory
 
 
 class Training(Settings):
@@ -45,17 +51,18 @@ class Training(Settings):
         for number, stage in enumerate(stages):
             if decays:
                 self.optimizer_.lr = np.multiply(self.learning_rate_init, rates[number]).tolist()
-            seen, unseen, noise = examples, None, 0.0  # a strong penalty at first would flatten it
+            seen, aside, noise = examples, None, 0.0  # a strong penalty at first would flatten it
             if adapts and (number > 0 or not is_first):
-                noise = min(1.0, self._unexplained(examples, examples) + optimism / 5)
-            elif adapts and len(stages) > 1:
-                seen, unseen = _set_aside(examples)
+                (unexplained,) = self._unexplained(examples, [slice(None)])
+                noise = min(1.0, unexplained + optimism / 5)
+            elif adapts and len(stages) > 1 and (aside := _set_aside(examples.x)) is not None:
+                seen = examples.take(~aside)
             # After a stage that ran eagerly so will the rest, without saying why again.
             engine = self.history_.engine if number else self.engine
             self._train(seen, len(stage), batch_rows, self._alpha(seen, noise), engine=engine)
-            if unseen is not None:
-                gap = self._unexplained(unseen, examples) - self._unexplained(seen, examples)
-                optimism = max(0.0, gap)
+            if aside is not None:
+                on_unseen, on_seen = self._unexplained(examples, [aside, ~aside])
+                optimism = max(0.0, on_unseen - on_seen)
         if decays:
             self.optimizer_.lr = self.history_.learning_rate[0]  # for partial_fit to go on with
         if decays and len(stages) == len(rates):
@@ -122,16 +129,33 @@ class Training(Settings):
         alpha = self._PENALTY_STRENGTH * (noise + 0.025) * room_to_overfit * self._steepness
         return float(alpha / _weight_size(self.network_.layers[0]) ** 2)
 
-    def _unexplained(self, part: Examples, whole: Examples) -> float:
-        """The error on `part`, as a share of that of predicting the mean of all the targets."""
-        error = self._error(self.network_.predict(part.x), part)
-        _, y, weights = whole.arrays
-        at_mean = self._error(np.average(self._typical(y, weights), axis=0, weights=weights), whole)
-        return error / at_mean if 0 <= error < at_mean else 1.0
+    def _unexplained(self, examples: Examples, groups: list[Any]) -> list[float]:
+        """The error on each group of rows, as a share of that of predicting the mean for all."""
+        x, y, weights = examples.arrays
+        mean = np.average(self._typical(y, weights), axis=0, weights=weights)
+        at_mean = np.average(self._errors(mean, y, weights), weights=weights)
+        errors = self._errors(self.network_.predict(x), y, weights)
+        means = [np.average(errors[rows], weights=weights[rows]) for rows in groups]
+        return [float(error / at_mean) if error < at_mean else 1.0 for error in means]
 
-    def _error(self, prediction: Array, examples: Examples) -> float:
-        _, y, weights = examples.arrays
-        return float(np.average((prediction - y) ** 2, axis=0, weights=weights).sum())
+    def _errors(self, prediction: Array, y: Array, weights: Array) -> Array:
+        """How far out each row is."""
+        return np.asarray(np.sum((prediction - y) ** 2, axis=1))
+
+    def _probe(
+        self,
+        loss: Any,
+        y: Array,
+        weights: Array,
+        activation: Function = linear,
+        in_batches: bool = False,
+    ) -> Probe:
+        """Ask for `in_batches` where the size of the result matters: a loss may sum its batch."""
+        rows = max(self._batch_rows(len(y), self.optimizer_), 0 if in_batches else _ROWS_IN_A_PROBE)
+        batches = Batches.of(len(y), rows, min(rows, TAO_MIN_ROWS))
+        order = np.random.default_rng(0).permutation(len(y)) if self.shuffle else np.arange(len(y))
+        parts = [np.sort(order[batches.span(step)]) for step in range(batches.steps)]
+        return Probe(loss, y, weights, parts, activation)
 
     def _typical(self, values: Array, weights: Array) -> Array:
         """The values that should set a scale: all of them as they are, unless a subclass knows."""
@@ -171,18 +195,16 @@ def row_ranks(table: Array) -> Array:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _set_aside(examples: Examples) -> tuple[Examples, Examples | None]:
-    """Four fifths of the rows and the rest, if there are enough. Equal rows stay together."""
-    x = examples.x
+def _set_aside(x: Array) -> Array | None:
+    """A mask of a fifth of the rows, if there are enough. Equal rows stay together."""
     rank = row_ranks(x)
     distinct = int(rank.max()) + 1
     lowest, highest = x.min(axis=0), x.max(axis=0)
     has_every_case = distinct == 2 ** int(np.sum(lowest < highest))
     is_truth_table = has_every_case and np.all((x == lowest) | (x == highest))
     if distinct < 10 or is_truth_table:  # which is there to be memorised
-        return examples, None
-    seen, unseen = ([a[rows] for a in examples.arrays] for rows in (rank % 5 != 2, rank % 5 == 2))
-    return Examples(*seen), Examples(*unseen)
+        return None
+    return np.asarray(rank % 5 == 2)
 
 
 def _padded(examples: Examples, batch_rows: int) -> Examples:

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 
 from nn.data import Array
-from nn.estimators.probe import Probe, overall
+from nn.estimators.probe import Probe, WrappedLoss, overall
 from nn.estimators.tables import Scaling
-from nn.objective import Loss
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor, wrap
 
 
-class InTargetUnits:
+class InTargetUnits(WrappedLoss):
     """A user's loss, handed predictions and targets with their scaling undone."""
 
     def __init__(self, function: str | Function, scaling: Scaling) -> None:
-        self.loss, self.scaling = Loss(function), scaling
-        self.__name__ = self.loss.name
+        super().__init__(function)
+        self.scaling = scaling
         self.factor: float | Array = 1.0  # on the result, or on each of its columns
         self.slope_factors: Array | None = None  # on each output's slope, but not on the result
         self.weight_seen = 0.0
         self.steepness = np.zeros_like(scaling.spread)  # in the user's units, on the rows seen
 
-    def __call__(self, prediction: Value, target: Value, net_input: Value = None) -> Value:
+    def forward(  # type: ignore[override]
+        self, prediction: Value, target: Value, net_input: Value = None
+    ) -> Value:
         is_linear = net_input is prediction
         if self.slope_factors is not None and isinstance(prediction, Tensor):
             fixed = prediction.detach()
@@ -36,21 +38,14 @@ class InTargetUnits:
         )
         return None if values is None else values * self.factor
 
-    def calibrate(
-        self,
-        y: Array,
-        weights: Array,
-        batch_rows: int,
-        earlier: InTargetUnits | None,
-        compares_values: bool,
-    ) -> None:
+    def calibrate(self, probe: Probe, earlier: InTargetUnits | None, compares_values: bool) -> None:
         """Make the typical slope at the mean 1, so that rates and alpha suit any units.
 
-        `y` is unscaled. An optimiser that `compares_values` needs slopes that match the result.
+        `probe` has the user's own loss and targets. An optimiser that `compares_values` needs
+        slopes that match the result.
         """
-        probe = Probe(self.loss.function, y, weights, batch_rows=batch_rows)
         steepness = probe.steepness(self.scaling.moments.mean_)
-        self.weight_seen, self.steepness = weights.sum(), np.nan_to_num(steepness, posinf=0)
+        self.weight_seen, self.steepness = probe.weights.sum(), np.nan_to_num(steepness, posinf=0)
         if earlier is not None:
             self.weight_seen += earlier.weight_seen
             share = earlier.weight_seen / self.weight_seen
@@ -59,7 +54,7 @@ class InTargetUnits:
             )
         scaled = self.steepness * self.scaling.spread
         boosts = _boosts(scaled, self.scaling.spread)
-        if np.any(boosts > 1) and self._goes_column_by_column(y, weights):
+        if np.any(boosts > 1) and self._goes_column_by_column(probe):
             self.factor = boosts / overall(scaled * boosts)
         elif np.any(boosts > 1) and not compares_values:
             # The best prediction for a row, where its expected slopes are 0, stays where it was.
@@ -67,16 +62,16 @@ class InTargetUnits:
         else:
             self.factor = 1 / overall(scaled)
 
-    def _goes_column_by_column(self, y: Array, weights: Array) -> bool:
+    def _goes_column_by_column(self, probe: Probe) -> bool:
         """Whether the result has a column for each output, which depends on that output alone."""
-        y, weighted = self.scaling.apply(y), copy.copy(self)
+        y, weighted = self.scaling.apply(probe.y), copy.copy(self)
         weighted.factor = 1.0 + np.arange(y.shape[1])
-        probe = Probe(self, y, weights)
+        probe = replace(probe, function=self, y=y)
         z = (y.mean(axis=0) + np.random.default_rng(0).permuted(y, axis=0)) / 2
         rows = probe.parts[0]
         if np.shape(probe.result(wrap(z[rows]), y[rows])) != y[rows].shape:
             return False
-        slopes = Probe(weighted, y, weights).slopes(z)
+        slopes = replace(probe, function=weighted).slopes(z)
         return bool(np.allclose(slopes, probe.slopes(z) * weighted.factor, 1e-9, 0))
 
 
