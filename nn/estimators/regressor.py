@@ -233,7 +233,10 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
         state = rule.start(shift)
         for _ in range(40):
-            shift, state = rule.update(shift, weights @ probe.slopes(z + shift), state, 0.001)
+            slopes = probe.slopes(z + shift)
+            slope = weights @ slopes
+            slope[np.abs(slope) < 1e-9 * (weights @ np.abs(slopes))] = 0  # flat, but for rounding
+            shift, state = rule.update(shift, slope, state, 0.001)
         x, y, weights = judges.arrays
         z, probe = bare.predict(x), self._probe(self.loss_function_, y, weights, last.activate)
         if probe.mean(z + shift) < probe.mean(z):
