@@ -7,14 +7,21 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nn import checks
+from nn.activations import built_in_name, linear
 from nn.data import Array, Examples
+from nn.estimators.probe import Probe
 from nn.estimators.settings import Settings, is_auto
 from nn.history import History
 from nn.layers import MLP, Dense
+from nn.losses import TAO_MIN_ROWS
 from nn.objective import Loss
 from nn.optimizers import Optimizer
 from nn.penalties import L2
 from nn.training.fit import fit
+from tinygraph.batches import Batches
+from tinygraph.operand import Function
+
+_ROWS_IN_A_PROBE = 2048  # few calls, yet a loss on all pairs of rows fits in memory
 
 
 class Training(Settings):
@@ -26,6 +33,7 @@ class Training(Settings):
     loss_function_: Any
     _rng: np.random.Generator
     _rows_seen: float
+    _steepness: float  # of the loss, beside the default one, for which alpha="auto" was tuned
     _PENALTY_STRENGTH: ClassVar[float]
     _STAGE_RATES: ClassVar[tuple[float, ...]]  # each stage's fraction of learning_rate_init
 
@@ -43,17 +51,22 @@ class Training(Settings):
         for number, stage in enumerate(stages):
             if decays:
                 self.optimizer_.lr = np.multiply(self.learning_rate_init, rates[number]).tolist()
-            seen, unseen, noise = examples, None, 0.0  # a strong penalty at first would flatten it
+            seen, aside, noise = examples, None, 0.0  # a strong penalty at first would flatten it
             if adapts and (number > 0 or not is_first):
-                noise = min(1.0, self._unexplained(examples, examples) + optimism / 5)
-            elif adapts and len(stages) > 1:
-                seen, unseen = _set_aside(examples)
-            self._train(seen, len(stage), batch_rows, self._alpha(seen, noise))
-            if unseen is not None:
-                gap = self._unexplained(unseen, examples) - self._unexplained(seen, examples)
-                optimism = max(0.0, gap)
+                (unexplained,) = self._unexplained(examples, [slice(None)])
+                noise = min(1.0, unexplained + optimism / 5)
+            elif adapts and len(stages) > 1 and (aside := _set_aside(examples.x)) is not None:
+                seen = examples.take(~aside)
+            # After a stage that ran eagerly so will the rest, without saying why again.
+            engine = self.history_.engine if number else self.engine
+            self._train(seen, len(stage), batch_rows, self._alpha(seen, noise), engine=engine)
+            if aside is not None:
+                on_unseen, on_seen = self._unexplained(examples, [aside, ~aside])
+                optimism = max(0.0, on_unseen - on_seen)
         if decays:
             self.optimizer_.lr = self.history_.learning_rate[0]  # for partial_fit to go on with
+        if decays and len(stages) == len(rates):
+            self._settle(examples, judges=examples)
 
     def _train_until_overfitting(self, examples: Examples, held_out: Examples, epochs: int) -> None:
         self._train(
@@ -63,13 +76,18 @@ class Training(Settings):
             self._alpha(examples, noise=0),
             validation=_without_equal_weights(held_out).arrays,
             patience=self._patience(epochs),
+            engine=self.engine,
         )
+        if self._rate_decays():
+            self._settle(examples, judges=held_out)
 
-    def _train_one_epoch(self, examples: Examples) -> None:
+    def _train_one_epoch(self, examples: Examples, is_repeat: bool) -> None:
         is_settled = is_auto(self.alpha) and hasattr(self, "alpha_")
         alpha = self.alpha_ if is_settled else self._alpha(examples, noise=0)
         batch_rows = self._batch_rows(len(examples), self.optimizer_)
-        self._train(examples, 1, batch_rows, alpha, earlier_rows=self._rows_seen)
+        # Another epoch on the same table adds no rows, so it must not thin out the penalty.
+        earlier_rows = max(0, self._rows_seen - is_repeat * _row_count(examples))
+        self._train(examples, 1, batch_rows, alpha, earlier_rows, engine=self.engine)
 
     def _train(
         self,
@@ -78,12 +96,10 @@ class Training(Settings):
         batch_rows: int,
         alpha: float,
         earlier_rows: float = 0,
-        **stopping: Any,
+        **options: Any,
     ) -> None:
         self.alpha_: float = alpha
         self._rows_seen = earlier_rows + _row_count(examples)
-        # After a stage that ran eagerly so will the rest, without saying why again.
-        is_later_stage = bool(self.history_.loss) and not earlier_rows
         loss = Loss(self.loss_function_)
         if is_auto(self.batch_size) and loss.is_ours and not loss.needs_whole_batch:
             examples = _padded(examples, batch_rows)
@@ -100,8 +116,7 @@ class Training(Settings):
             shuffle=self.shuffle,
             seed=self._rng,
             progress=bool(self.verbose),
-            engine=self.history_.engine if is_later_stage else self.engine,
-            **stopping,
+            **options,
         )
         _extend(self.history_, history)
 
@@ -111,21 +126,43 @@ class Training(Settings):
             return checks.positive_number("alpha", self.alpha, or_zero=True)
         inputs = max(1, int(self._varying_inputs().sum()))
         room_to_overfit = min(inputs**1.5, _row_count(examples) / 3)
-        alpha = self._PENALTY_STRENGTH * (noise + 0.025) * room_to_overfit
+        alpha = self._PENALTY_STRENGTH * (noise + 0.025) * room_to_overfit * self._steepness
         return float(alpha / _weight_size(self.network_.layers[0]) ** 2)
 
-    def _unexplained(self, part: Examples, whole: Examples) -> float:
-        """The mean squared error on `part`, as a share of the variance of all the targets."""
-        x, y, weights = part.arrays
-        error = _mean_square(self._typical(self.network_.predict(x) - y, weights), weights)
-        _, y, weights = whole.arrays
-        y = self._typical(y, weights)
-        variance = _mean_square(y - np.average(y, axis=0, weights=weights), weights)
-        return error / variance if error < variance else 1.0
+    def _unexplained(self, examples: Examples, groups: list[Any]) -> list[float]:
+        """The error on each group of rows, as a share of that of predicting the mean for all."""
+        x, y, weights = examples.arrays
+        mean = np.average(self._typical(y, weights), axis=0, weights=weights)
+        at_mean = np.average(self._errors(mean, y, weights), weights=weights)
+        errors = self._errors(self.network_.predict(x), y, weights)
+        means = [np.average(errors[rows], weights=weights[rows]) for rows in groups]
+        return [float(error / at_mean) if error < at_mean else 1.0 for error in means]
+
+    def _errors(self, prediction: Array, y: Array, weights: Array) -> Array:
+        """How far out each row is."""
+        return np.asarray(np.sum((prediction - y) ** 2, axis=1))
+
+    def _probe(
+        self,
+        loss: Any,
+        y: Array,
+        weights: Array,
+        activation: Function = linear,
+        in_batches: bool = False,
+    ) -> Probe:
+        """Ask for `in_batches` where the size of the result matters: a loss may sum its batch."""
+        rows = max(self._batch_rows(len(y), self.optimizer_), 0 if in_batches else _ROWS_IN_A_PROBE)
+        batches = Batches.of(len(y), rows, min(rows, TAO_MIN_ROWS))
+        order = np.random.default_rng(0).permutation(len(y)) if self.shuffle else np.arange(len(y))
+        parts = [np.sort(order[batches.span(step)]) for step in range(batches.steps)]
+        return Probe(loss, y, weights, parts, activation)
 
     def _typical(self, values: Array, weights: Array) -> Array:
         """The values that should set a scale: all of them as they are, unless a subclass knows."""
         return values
+
+    def _settle(self, examples: Examples, judges: Examples) -> None:
+        """Adjust the outputs to `examples` at the end, if that lowers the loss on `judges`."""
 
     def _varying_inputs(self) -> Array:
         raise NotImplementedError
@@ -144,11 +181,7 @@ def spread_out(layer: Dense, rng: np.random.Generator) -> None:
 
 def _weight_size(layer: Dense) -> float:
     """A sigmoid is a tanh at half the scale, in and out, so its weights must be twice as large."""
-    return 2.0 if layer.activation_name == "sigmoid" else 1.0
-
-
-def _mean_square(deviations: Array, weights: Array) -> float:
-    return float(np.average(deviations**2, axis=0, weights=weights).sum())
+    return 2.0 if built_in_name(layer.activation) == "sigmoid" else 1.0
 
 
 def _row_count(examples: Examples) -> float:
@@ -156,18 +189,22 @@ def _row_count(examples: Examples) -> float:
     return max(float(examples.arrays[2].sum()), len(examples))
 
 
-def _set_aside(examples: Examples) -> tuple[Examples, Examples | None]:
-    """Four fifths of the rows and the rest, if there are enough. Equal rows stay together."""
-    x = examples.x
-    keys = np.einsum("ij,j->i", x, np.sin(1 + np.arange(x.shape[1])))  # a number for each row
-    distinct, rank = np.unique(keys, return_inverse=True)
+def row_ranks(table: Array) -> Array:
+    """0, 1, 2… for the distinct rows, in an order that doesn't depend on where they stand."""
+    keys = np.einsum("ij,j->i", table, np.sin(1 + np.arange(table.shape[1])))
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _set_aside(x: Array) -> Array | None:
+    """A mask of a fifth of the rows, if there are enough. Equal rows stay together."""
+    rank = row_ranks(x)
+    distinct = int(rank.max()) + 1
     lowest, highest = x.min(axis=0), x.max(axis=0)
-    has_every_case = len(distinct) == 2 ** int(np.sum(lowest < highest))
+    has_every_case = distinct == 2 ** int(np.sum(lowest < highest))
     is_truth_table = has_every_case and np.all((x == lowest) | (x == highest))
-    if len(distinct) < 10 or is_truth_table:  # which is there to be memorised
-        return examples, None
-    seen, unseen = ([a[rows] for a in examples.arrays] for rows in (rank % 5 != 2, rank % 5 == 2))
-    return Examples(*seen), Examples(*unseen)
+    if distinct < 10 or is_truth_table:  # which is there to be memorised
+        return None
+    return np.asarray(rank % 5 == 2)
 
 
 def _padded(examples: Examples, batch_rows: int) -> Examples:
