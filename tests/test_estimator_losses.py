@@ -179,7 +179,6 @@ def binary(y_true, y_pred):
     [
         binary,
         lambda p, t: np.sum(binary(t, p)),
-        lambda p, t: -t * np.log(p),
         lambda p, t: 1e-3 * nn.cross_entropy(p, t),
     ],
 )
@@ -193,11 +192,12 @@ def test_a_written_cross_entropy_does_as_well_as_the_name(loss, load):
     assert log_loss(y[1::2], written) < log_loss(y[1::2], named) + 0.03
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-def test_a_written_cross_entropy_survives_certainty(classes):
-    X, y = datasets.make_blobs(60, centers=classes, cluster_std=0.1, random_state=0)
-    model = nn.MLPClassifier(loss=binary, learning_rate_init=1.0, max_iter=20, random_state=0)
-    assert model.fit(X, y).score(X, y) == 1 and model.predict_proba(X).max() == 1
+def test_a_loss_that_ignores_zeros_needs_a_softmax():
+    model = nn.MLPClassifier(loss=lambda p, t: -t * np.log(p), random_state=0)
+    X, y = datasets.load_wine(return_X_y=True)
+    assert model.fit(X, y).score(X, y) > 0.97
+    with pytest.raises(ValueError, match=r"ignores targets of 0.*1 - p"):
+        model.fit(X, y > 0)
 
 
 def test_a_loss_for_two_columns_is_refused_for_two_classes():

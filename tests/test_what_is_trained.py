@@ -149,7 +149,7 @@ def test_a_loss_learns_its_own_parameter(engine, how):
 
 def test_a_tracked_leaf_that_would_not_be_trained_is_refused_with_both_fixes():
     net, s, teacher = nn.MLP([3, 3]), tracked(0.0), nn.MLP([3, 3])
-    fixes = r".*parameters=\[net, …\].*parameters=\[net\]"
+    fixes = r".*parameters=\[net, it\].*parameters=\[net\]"
     refused("Tensor s," + fixes, net, loss=lambda p, t: (p - t) ** 2 * np.exp(-s) + s)
     refused("Tensor self.s," + fixes, net, loss=Gaussian().forward)
     refused("Tensor s," + fixes, net, penalty=lambda net: s**2)

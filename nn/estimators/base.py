@@ -16,13 +16,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nn import checks
 from nn.activations import Activation
+from nn.columns import column_labels
 from nn.data import Array, Examples
 from nn.estimators.settings import is_auto, our_activation
 from nn.estimators.tables import (
     Scaling,
     as_weights,
     check_order,
-    column_labels,
     dense,
     naming_columns,
 )

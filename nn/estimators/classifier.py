@@ -11,11 +11,11 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
+import tinygraph as tg
 from nn.activations import find_activation
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator
-from nn.estimators.probabilities import suited
-from nn.estimators.probe import overall, root_mean_square
+from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.losses import cross_entropy
 from nn.objective import Loss
 
@@ -142,8 +142,9 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         probe = self._probe(self._loss, y, weights, output, in_batches=True)
         if y.shape[1] == 1:
             probe.check_width("Two classes share one output: the probability of classes_[1].")
-        self.loss_function_ = suited(probe)
-        steepness = replace(probe, function=self.loss_function_).steepness(0.0)
+        if output is tg.sigmoid:
+            _check_scores_zeros(probe)
+        steepness = probe.steepness(0.0)
         usual = find_activation(self._usual_output())(np.zeros(y.shape[1]))
         self._steepness = overall(steepness) / overall(root_mean_square(usual - y, weights))
 
@@ -156,3 +157,14 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _usual_output(self) -> str:
         return "softmax" if len(self.classes_) > 2 and self._label_dtype is None else "sigmoid"
+
+
+def _check_scores_zeros(probe: Probe) -> None:
+    """Refuse −y ln ŷ after a sigmoid: with no softmax to hold it down, every output goes to 1."""
+    mixed = replace(probe, y=np.indices(probe.y.shape).sum(axis=0) % 2.0)
+    if not any(mixed.slopes(z)[mixed.y == 0].any() for z in (0.1, -3.0, 3.0, -30.0, 30.0)):
+        raise ValueError(
+            "The loss ignores targets of 0, so it would predict 1 for every row. Two classes, or "
+            "each of several labels, have one sigmoid output p: score 1 - p too, as in "
+            "-t * np.log(p) - (1 - t) * np.log(1 - p)."
+        )

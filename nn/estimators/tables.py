@@ -13,6 +13,7 @@ from scipy.sparse import issparse
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
+from nn.columns import column_labels
 from nn.data import Array
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Value
@@ -95,17 +96,13 @@ def clipped(table: Array, weights: Array, levels: Any, deviations: float = 3) ->
     return table
 
 
-def column_labels(table: Any) -> list[Any] | None:
-    return list(table.columns) if hasattr(table, "columns") else None
-
-
-def check_order(name: str, table: Any, trained: list[Any] | None) -> None:
+def check_order(name: str, table: Any, trained: list[str] | None) -> None:
     """scikit-learn checks the order of X's columns only, and only if their labels are strings."""
     labels = column_labels(table)
     if labels and trained and labels != trained and set(labels) == set(trained):
         raise ValueError(
             f"{name}'s columns are not in the order that they had in training: "
-            f"pass {name}[{trained!r}]."
+            f"put them in the order {trained!r:.200}."
         )
 
 

@@ -149,8 +149,9 @@ class Reads:
         what = "was computed from a tracked Tensor that is" if x.inputs else "is tracked, but is"
         return UntrainedTensorError(
             f"The objective depends on the Tensor {name}, which {what} not one of the net's "
-            "parameters, so would never be trained. To train it, list it: parameters=[net, …]. "
-            "To leave it out, as for a teacher network, pass parameters=[net]."
+            "parameters, so would never be trained. To train it, pass parameters=[net, it] to "
+            "nn.fit, or keep it on a loss that is an nn.Module. To leave it out, as for a teacher "
+            "network, pass parameters=[net], or .detach() it."
         )
 
 
