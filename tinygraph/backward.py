@@ -45,24 +45,25 @@ def sweep(
         upstream = gradients[node]
         if upstream is None or not node.inputs:
             continue
-        closures, output = pullback(node) if pullback else (node.closures, node.data)
+        closures, output = pullback(node) if pullback else (node.closures, node.output)
+        given = node.inputs if pullback else node.given
         if absorb and is_elementwise(node):
             closures = [closure and absorbing(closure) for closure in closures]
-        for x, closure in zip(node.inputs, closures):
+        for x, like, closure in zip(node.inputs, given, closures):
             if closure is not None and getattr(x, "requires_grad", False) and x in gradients:
-                share, data = closure(upstream, output), x.data
+                share = closure(upstream, output)
                 try:
-                    fits = share.shape == data.shape and share.dtype is data.dtype
+                    fits = share.shape == like.shape and share.dtype is like.dtype
                 except AttributeError:  # a plain number
                     fits = False
                 if not fits:
-                    share = _fitted(share, x, node)
+                    share = _fitted(share, like, node)
                 so_far = gradients[x]
                 gradients[x] = share if so_far is None else so_far + share
     return gradients
 
 
-def _fitted(share: Value, x: Tensor, node: Any) -> Value:
+def _fitted(share: Value, x: Value, node: Any) -> Value:
     """Undo what NumPy did to `x` on the way forward: broadcasting and promotion."""
     share, shape = as_array(share), x.shape
     if share.shape != shape:
@@ -82,7 +83,7 @@ def backpropagate(
     nodes: list[Tensor], seed: Value, pullback: Pullback | None = None, ends: Sequence[Tensor] = ()
 ) -> Gradients:
     """Sweep, and pay for absorbing zeros only if a NaN is made or reaches `ends` (the leaves)."""
-    if not isinstance(nodes[-1].data, Operand):  # only real numbers can be searched for NaN
+    if not isinstance(nodes[-1].current, Operand):  # only real numbers can be searched for NaN
         try:
             gradients = _sweep_until_nan(nodes, seed, pullback)
             for node in ends or [node for node in nodes if not node.inputs]:
@@ -106,17 +107,18 @@ def backward(root: Tensor, seed: Value = None) -> None:
             "This Tensor does not depend on any Tensor with requires_grad=True (or it was made "
             "under no_grad), so there is nothing to differentiate."
         )
+    result = root.output if root.inputs else root.current
     if seed is None:
-        if root.data.size != 1:
+        if result.size != 1:
             raise ValueError(
-                f"backward() needs a scalar, but the shape is {root.shape}: "
+                f"backward() needs a scalar, but the shape is {result.shape}: "
                 "sum it first, or pass a seed of that shape."
             )
-        seed = np.array(1, root.dtype, ndmin=root.data.ndim)[()]
+        seed = np.array(1, result.dtype, ndmin=result.ndim)[()]
     else:
-        seed = as_array(np.asarray(seed)).astype(root.dtype)
-        if seed.shape != root.shape:
-            raise ValueError(f"The seed has shape {seed.shape}, but the result has {root.shape}.")
+        seed = as_array(np.asarray(seed)).astype(result.dtype)
+        if seed.shape != result.shape:
+            raise ValueError(f"The seed has shape {seed.shape}, but the result has {result.shape}.")
 
     nodes = ancestors(root)
     for node, gradient in backpropagate(nodes, seed).items():

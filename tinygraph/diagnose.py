@@ -99,7 +99,7 @@ class Logbook:
 
         def spoils(user: Tensor, x: Tensor) -> bool:
             pairs = zip(user.inputs, user.closures)
-            shares = (f(gradients[user], user.data) for i, f in pairs if f and i is x)
+            shares = (f(gradients[user], user.output) for i, f in pairs if f and i is x)
             return any(_bad(share).any() for share in shares)
 
         node = leaf

@@ -7,13 +7,13 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tinygraph.backward import backward
 from tinygraph.operand import Function, Operand, Value
+from tinygraph.storage import Stored, apart_from
 from tinygraph.values import as_array, map_nested
 
 # Context variables, so that one thread's setting never reaches another.
@@ -23,7 +23,7 @@ OBSERVER: ContextVar[Function | None] = ContextVar("observer", default=None)
 next_serial = itertools.count().__next__
 
 
-class Tensor(Operand):
+class Tensor(Stored):
     """An array that remembers how it was computed.
 
     >>> x = tg.Tensor([1.0, 2.0], requires_grad=True, name="x")
@@ -33,17 +33,18 @@ class Tensor(Operand):
     """
 
     __slots__ = (  # noqa: RUF023
-        "data", "grad", "requires_grad", "name",
-        "op", "inputs", "options", "closures", "serial", "blocks",
+        "grad", "requires_grad", "name",
+        "op", "inputs", "options", "given", "output", "closures", "serial", "blocks",
     )  # fmt: skip
 
-    data: Value
     grad: Value
     requires_grad: bool
     name: str | None
     op: Function | None  # the primitive that made this tensor,
     inputs: tuple[Value, ...]  # what it was given (nothing, for a leaf),
     options: dict[str, Any] | None  # with which keywords,
+    given: list[Value]  # the inputs' values at the time
+    output: Value  # and its own, whatever happens to `.data` later,
     closures: tuple[Function | None, ...]  # and how to send a gradient back to each input
     serial: int  # counts up, so a node is always younger than its inputs
     blocks: tuple[tuple[str, int], ...]  # (label, first serial) of each module call ending here
@@ -62,18 +63,15 @@ class Tensor(Operand):
         """Give every node that this one came from a `.grad`. A non-scalar needs a `seed`."""
         backward(self, seed)
 
-    shape: Any = property(attrgetter("data.shape"))
-    dtype: Any = property(attrgetter("data.dtype"))
-
     # The deliberate ways out of the graph (with `.data`) ...
 
     def item(self) -> Any:
         """The one value, as a Python number."""
-        return self.data.item()
+        return self.current.item()
 
     def detach(self) -> Tensor:
-        """The same values, with no link to the graph."""
-        return wrap(self.data)
+        """A snapshot of the values, with no link to the graph."""
+        return wrap(self.frozen())
 
     # ... and the accidental ones, which would lose a gradient without a word.
 
@@ -123,40 +121,41 @@ class Tensor(Operand):
     __iadd__ = __isub__ = __imul__ = __itruediv__ = _in_place
 
     def __bool__(self) -> bool:
-        return bool(self.data)
+        return bool(self.current)
 
     def __format__(self, spec: str) -> str:
         if not spec:
             return repr(self)
         if self.size == 1:
             return format(self.item(), spec)
-        return np.array2string(self.data, formatter={"all": lambda x: format(x, spec)})
+        return np.array2string(self.current, formatter={"all": lambda x: format(x, spec)})
 
     def __repr__(self) -> str:
-        values = np.array2string(np.asarray(self.data), separator=", ", prefix="Tensor(")
+        values = np.array2string(np.asarray(self.current), separator=", ", prefix="Tensor(")
         name = f", name={self.name!r}" if self.name else ""
         return f"Tensor({values}{', requires_grad=True' * self.requires_grad}{name})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.inputs:
             raise TypeError("Only a leaf can be pickled or copied: use t.detach().")
-        return type(self), (self.data, self.requires_grad, self.name), (None, {"grad": self.grad})
+        arguments = self.current, self.requires_grad, self.name
+        return type(self), arguments, (None, {"grad": self.grad})
 
 
 def wrap(data: Value, cls: type[Tensor] = Tensor) -> Tensor:
     """An untracked leaf around `data` as it is: no check and no copy."""
     tensor = object.__new__(cls)
-    tensor.data = data
+    tensor.current = data
     tensor.requires_grad = False
-    tensor.grad = tensor.name = tensor.op = tensor.options = None
+    tensor.snapshot = tensor.grad = tensor.name = tensor.op = tensor.options = None
     tensor.inputs = tensor.closures = tensor.blocks = ()
     tensor.serial = next_serial()
     return tensor
 
 
 def unwrap(x: Value) -> Value:
-    """The values of `x`, whether or not it is a Tensor."""
-    return x.data if isinstance(x, Tensor) else x
+    """The values of `x`, whether or not it is a Tensor. They are for reading only."""
+    return x.current if isinstance(x, Tensor) else x
 
 
 def primitive(rule: Function, *, differentiable: bool = True) -> Function:
@@ -176,12 +175,15 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
     @functools.wraps(rule)
     def op(*inputs: Value, **options: Any) -> Value:
         values: list[Value] = []
+        live: tuple[int, ...] = ()  # the inputs whose arrays the user can write to
         any_tensor = tracked = False
         for x in inputs:
             if isinstance(x, Tensor):
                 any_tensor = True
                 tracked = tracked or x.requires_grad
-                x = x.data
+                if x.snapshot:
+                    live += (len(values),)
+                x = x.current
             elif type(x) is not float and type(x) is not int:  # wrapped, they'd promote float32
                 x = as_array(x, copy=True)  # a copy, since the closures outlive this call
                 inputs = (*inputs[: len(values)], x, *inputs[len(values) + 1 :])
@@ -193,15 +195,20 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
                     return x.apply(op, tuple(values), options)
             return rule(*values, **options)[0]
 
+        tracked = tracked and differentiable and TRACKING.get()
+        if live and tracked:  # the closures must not see later writes
+            for i in live:
+                values[i] = inputs[i].frozen()
         if options:
             options = map_nested(_option, options)
         result = rule(*values, **options) if options else rule(*values)
         if type(result) is not tuple or (differentiable and len(result) <= len(inputs)):
             _check_closures(rule, inputs, result)
-        node = wrap(result[0] if type(result[0]) is not float else np.float64(result[0]))
+        output = result[0] if type(result[0]) is not float else np.float64(result[0])
+        node = wrap(apart_from(values, output) if live and not tracked else output)
         node.op = op
-        if tracked and differentiable and TRACKING.get():
-            node.requires_grad = True
+        if tracked:
+            node.requires_grad, node.given, node.output = True, values, output
             node.inputs, node.options, node.closures = inputs, options or None, result[1:]
         if observer := OBSERVER.get():
             observer(node, inputs)

@@ -11,6 +11,7 @@ import numpy as np
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Function, Operand, Value
+from tinygraph.storage import is_unchanged
 from tinygraph.tensor import TRACKING, Tensor, primitive, setting, unwrap
 from tinygraph.values import as_array, map_nested
 
@@ -36,6 +37,17 @@ def opaque(gradient: Value, *depends_on: Value, name: str) -> Any:
     return gradient, None, *[refuse] * len(depends_on)
 
 
+@primitive
+def earlier(x: Value, value: Value) -> Any:
+    """`x` in the graph, with the value that it had before its `.data` was changed."""
+    return value, lambda g, y: g, None
+
+
+def _as_it_was(x: Value, value: Value) -> Value:
+    is_changed = isinstance(x, Tensor) and x.snapshot and not is_unchanged(x.current, value)
+    return earlier(x, value) if is_changed else x
+
+
 def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
     """A node's closures made again over Tensors, so that its gradients are graphs too."""
 
@@ -43,11 +55,13 @@ def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
         try:
             return rule_on_tensors()[1 + position](g, y)
         except (TypeError, AttributeError, ValueError):
-            gradient = node.closures[position](unwrap(g), node.data)
+            gradient = node.closures[position](unwrap(g), node.output)
             return opaque(gradient, g, *node.inputs, name=node.op.__name__)
 
-    rule_on_tensors = functools.cache(lambda: node.op.rule(*node.inputs, **(node.options or {})))
-    return [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)], node
+    inputs = list(map(_as_it_was, node.inputs, node.given))
+    rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **(node.options or {})))
+    closures = [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)]
+    return closures, _as_it_was(node, node.output)
 
 
 def _is_array_like(x: Any) -> bool:
@@ -136,7 +150,7 @@ class _Call:
         ]
 
     def value(self) -> Any:
-        return map_nested(lambda y: _exported(y if self.nested else y.data), self.result)
+        return map_nested(lambda y: _exported(y if self.nested else y.current), self.result)
 
 
 def _exported(x: Value) -> Value:
@@ -248,7 +262,7 @@ def _by_columns(call: _Call, output: int) -> list[Value] | None:
     y, ops = call.outputs[output], [node.op for node in call.paths[output]]
     is_tall = y.size > 16 + 4 * sum(x.size for x in call.variables)
     is_ours = all(op.__module__.startswith("tinygraph.") and op is not opaque for op in ops)
-    if not (is_tall and is_ours) or call.nested or isinstance(y.data, Operand):
+    if not (is_tall and is_ours) or call.nested or isinstance(y.current, Operand):
         return None
     transposed = _Call(lambda u: call.pull(output, u), np.ones(y.shape, y.dtype))
     columns = [
