@@ -17,6 +17,7 @@ export_lazily(
         "training.second_order": "LBFGS LevenbergMarquardt",
         "training.fit": "fit",
         "training.guards": "NonFiniteError",
+        "checking": "gradcheck",
         "history": "History",
         "estimators": "MLPClassifier MLPRegressor",
         "saving": "save load",

@@ -1,6 +1,7 @@
 # What type checkers and editors see of the names that __init__.py loads on first use.
 from nn import activations as activations, losses as losses, textbook as textbook
 from nn.backprop import Signals as Signals, signals as signals
+from nn.checking import gradcheck as gradcheck
 from nn.estimators import MLPClassifier as MLPClassifier, MLPRegressor as MLPRegressor
 from nn.history import History as History
 from nn.layers import MLP as MLP, Dense as Dense, hidden_sizes as hidden_sizes

@@ -82,7 +82,7 @@ def test_a_pull_is_that_of_the_forward_pass(write, tracked, target):
     write({"argument": x, "closed over": w, "inner": kept[0]}[target])
     (slope,) = pull(np.ones((2, 2)))
     assert_allclose(slope.data if tracked else slope, np.full((2, 2), 12 * np.exp(4)))
-    if tracked and write is not WRITES["another shape"]:
+    if tracked:
         np.sum(slope).backward()
         assert_allclose(w.grad, 28 * np.exp(4))
         assert_allclose(x.grad, 34 * np.exp(4))

@@ -13,12 +13,15 @@ import numpy as np
 from tinygraph.operand import Function, Operand, Value
 
 
-def absorbing(closure: Function) -> Function:
-    """The same closure, but 0 where it gives NaN and the upstream or the local slope is 0."""
+def absorbing(closure: Function, *, slopes: bool = True) -> Function:
+    """The same closure, but 0 where it gives NaN and the upstream or the local slope is 0.
+
+    Without `slopes`, only an upstream of 0 absorbs.
+    """
 
     def absorbed(upstream: Value, output: Value) -> Value:
         product = closure(upstream, output)
-        local = closure(np.ones(upstream.shape, upstream.dtype), output)
+        local = closure(np.ones(upstream.shape, upstream.dtype), output) if slopes else 1
         return _absorbed(product, upstream, local)
 
     return absorbed

@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygraph.absorb import absorbing, is_elementwise, may_hold_nan
 from tinygraph.operand import Function, Operand, Value
+from tinygraph.overflow import distrusting, has_overflowed
 from tinygraph.values import as_array
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ def sweep(
         if upstream is None or not node.inputs:
             continue
         closures, output = pullback(node) if pullback else (node.closures, node.output)
-        given = node.inputs if pullback else node.given
+        given = getattr(node, "given", node.inputs)  # for their shapes in the forward pass
         if absorb and is_elementwise(node):
             closures = [closure and absorbing(closure) for closure in closures]
         for x, like, closure in zip(node.inputs, given, closures):
@@ -84,6 +85,9 @@ def backpropagate(
 ) -> Gradients:
     """Sweep, and pay for absorbing zeros only if a NaN is made or reaches `ends` (the leaves)."""
     if not isinstance(nodes[-1].current, Operand):  # only real numbers can be searched for NaN
+        if has_overflowed(nodes, seed):
+            with np.errstate(all="ignore"):
+                return sweep(nodes, seed, distrusting(pullback))
         try:
             gradients = _sweep_until_nan(nodes, seed, pullback)
             for node in ends or [node for node in nodes if not node.inputs]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygraph.diagnose import Logbook
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Function, Value
-from tinygraph.tensor import Tensor, no_grad, unwrap
+from tinygraph.tensor import TRACKING, Tensor, no_grad, observing, setting, unwrap
 from tinygraph.transforms import flatten, grad, map_arrays, unflatten, vjp
 from tinygraph.values import as_array
 
@@ -30,7 +31,7 @@ def gradcheck(
 
     Otherwise an AssertionError says which input and element is furthest off, and by how much.
     Every argument is checked unless `argnums` chooses some; `order=2` checks second derivatives
-    as well.
+    as well. A ValueError refuses an `f` that would pass only because it ignores its arguments.
 
     >>> tg.gradcheck(lambda a, b: np.sin(a) @ b, [1.0, 2.0], [3.0, 4.0], order=2)
     True
@@ -46,42 +47,77 @@ def gradcheck(
     if not positions or not all(-len(args) <= i < len(args) for i in positions):
         raise ValueError(f"argnums is {argnums}, and there are {len(args)} arguments to check.")
     chosen = {i % len(args): map_arrays(_in_float64, args[i]) for i in positions}
-    inputs = [name for i, x in chosen.items() for name in _names(x, f"input {i}")]
+    inputs = [name for i, x in chosen.items() for name in names(x, f"input {i}")]
     point = np.concatenate([x.ravel() for x in flatten(chosen)])
 
-    def result(vector: Value) -> Any:
-        arrays = flatten(chosen)
-        pieces = np.split(vector, np.cumsum([x.size for x in arrays])[:-1])
-        replaced = unflatten(chosen, [piece.reshape(x.shape) for piece, x in zip(pieces, arrays)])
+    def result(arrays: list[Value]) -> Any:
+        replaced = unflatten(chosen, arrays)
         return f(*(replaced.get(i, x) for i, x in enumerate(args)))
 
     def flat(vector: Value) -> Value:
-        return np.concatenate([as_array(y) for y in flatten(result(vector))], axis=None)
+        ys = flatten(result(pieces(vector, flatten(chosen))))
+        return np.concatenate([as_array(y) for y in ys], axis=None)
 
+    def check(f: Function, outputs: list[str]) -> Value:
+        _, pull = vjp(f, point)
+        return compare(
+            lambda x: f(Tensor(x)), lambda v: pull(v)[0], point, outputs, inputs, rtol, atol
+        )
+
+    stand_ins, logbook = [Tensor(x, requires_grad=True) for x in flatten(chosen)], Logbook()
+    with setting(TRACKING, True), observing(logbook):
+        first = result(stand_ins)
     with no_grad():
-        outputs = list(_names(map_arrays(_in_float64, result(Tensor(point))), "the result"))
-        _compare(flat, point, outputs, inputs, rtol, atol)
+        outputs = list(names(map_arrays(_in_float64, first), "the result"))
+        moves = check(flat, outputs).any(axis=0)
+        read = logbook.sources(flatten(first))
+        used = [x in read or s.any() for x, s in zip(stand_ins, pieces(moves, stand_ins))]
+        _refuse_unused({i: args[i] for i in chosen}, used, read)
         if order == 2:
             # Curved, so that the closures are differentiated by their upstream gradients too.
             centre = unwrap(flat(Tensor(point))) + 2 + np.sin(np.arange(len(outputs)))
             slopes = grad(lambda vector: np.sum((flat(vector) - centre) ** 2) / 2)
             outputs = [f"the gradient for {name} (a second derivative)" for name in inputs]
-            _compare(slopes, point, outputs, inputs, rtol, atol)
+            check(slopes, outputs)
     return True
+
+
+def _refuse_unused(arguments: dict[int, Any], used: list[bool], read: set[Tensor]) -> None:
+    """Refuse a check of 0 against 0. One argument of several may well be of no use to `f`."""
+    advice = "Compute it from the arguments; for a network's parameters, use nn.gradcheck."
+    originals = {id(x) for tensor in read for x in (tensor, tensor.current)}
+    given = [(i, x) for i, nest in arguments.items() for x in flatten(nest)]
+    for (i, x), is_used in zip(given, used):
+        if not is_used and isinstance(x, (Tensor, np.ndarray)) and id(x) in originals:
+            raise ValueError(
+                f"The result of f does not depend on its argument {i}: f reads the original by "
+                f"another route, such as a closure, so its gradient is not checked. {advice}"
+            )
+    if not any(used):
+        raise ValueError(
+            "The result of f does not depend on the arguments being checked, so this would "
+            f"compare 0 with 0. {advice}"
+        )
+
+
+def pieces(vector: Value, arrays: Sequence[Value]) -> list[Value]:
+    """`vector`, cut into the shapes of `arrays`."""
+    parts = np.split(vector, np.cumsum([x.size for x in arrays])[:-1])
+    return [part.reshape(x.shape) for part, x in zip(parts, arrays)]
 
 
 def _in_float64(x: Value) -> Value:
     return as_array(unwrap(x)).astype(np.float64)
 
 
-def _names(nest: Any, name: str) -> Iterator[str]:
+def names(nest: Any, name: str) -> Iterator[str]:
     """What to call each element of each array in `nest`."""
     if isinstance(nest, np.ndarray):
         for index in np.ndindex(nest.shape):
             yield f"{name}, element {list(index)}," if index else name
     else:
         for key in nest if isinstance(nest, dict) else range(len(nest)):
-            yield from _names(nest[key], f"{name}[{key!r}]")
+            yield from names(nest[key], f"{name}[{key!r}]")
 
 
 def _differences(f: Function, point: Value, element: int, step: float) -> Value:
@@ -89,19 +125,20 @@ def _differences(f: Function, point: Value, element: int, step: float) -> Value:
     nudge = np.eye(1, point.size, element)[0] * step
     with np.errstate(all="ignore"):
         far_left, left, right, far_right = (
-            _in_float64(f(Tensor(point + k * nudge))) for k in (-2, -1, 1, 2)
+            _in_float64(f(point + k * nudge)) for k in (-2, -1, 1, 2)
         )
         return (8 * (right - left) - (far_right - far_left)) / (12 * step)
 
 
-def _compare(
-    f: Function, point: Value, outputs: list[str], inputs: list[str], rtol: float, atol: float
-) -> None:
-    """Compare the whole Jacobian of `f`, a function from a vector to a vector."""
+def compare(
+    f: Function, pull: Function, point: Value,
+    outputs: list[str], inputs: list[str], rtol: float, atol: float,
+) -> Value:  # fmt: skip
+    """The Jacobian J of `f`, from a vector to a vector, if `pull(v)` agrees with it as vᵀJ."""
     shape = len(outputs), len(inputs)
     check_fits_in_memory(f"Checking {shape[0]:,} × {shape[1]:,} derivatives", 32 * math.prod(shape))
-    value, pull = vjp(f, point)
-    rows = [pull(_SEED * np.eye(1, shape[0], i)[0])[0] / _SEED for i in range(shape[0])]
+    value = _in_float64(f(point))
+    rows = [pull(_SEED * np.eye(1, shape[0], i)[0]) / _SEED + 0 for i in range(shape[0])]
     found, expected, excess = np.reshape(rows, shape), np.zeros(shape), np.full(shape, np.inf)
 
     for j, size in enumerate(np.abs(point)):
@@ -127,3 +164,4 @@ def _compare(
             f"{abs(found[i, j] - expected[i, j]):.3g}. "
             f"{wrong} of {found.size} derivatives disagree."
         )
+    return expected

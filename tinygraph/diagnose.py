@@ -56,6 +56,16 @@ class Logbook:
     def __call__(self, result: Tensor, inputs: tuple[Value, ...]) -> None:
         self.entries[result] = _Entry(inputs, user_line())
 
+    def sources(self, results: list[Value]) -> set[Tensor]:
+        """The Tensors among `results`, and all that they came from, with a slope or without."""
+        found: set[Tensor] = set()
+        pending = list(results)
+        for x in pending:  # the list grows as we walk it
+            if isinstance(x, Tensor) and x not in found:
+                found.add(x)
+                pending += self.entries[x].inputs if x in self.entries else x.inputs
+        return found
+
     def _name(self, node: Any) -> str:
         return f"`{node.op.__name__}`, reached from {self.entries[node].line}"
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinygraph.backward import backward
+from tinygraph.keywords import by_position, positional_parameters
 from tinygraph.operand import Function, Operand, Value
 from tinygraph.storage import Stored, apart_from
 from tinygraph.values import as_array, map_nested
@@ -163,7 +164,8 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
 
     The rule returns its value, then one closure for each positional input (None where the
     slope is zero). A closure takes the upstream gradient `g` and the op's own output `y`.
-    Keyword arguments are options, and are never differentiated.
+    A Tensor input may be passed by name. Other keyword arguments are options, and are never
+    differentiated.
 
     >>> @tg.primitive
     ... def softsign(x):
@@ -172,8 +174,12 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
     array(0.25)
     """
 
+    parameters = positional_parameters(rule)
+
     @functools.wraps(rule)
     def op(*inputs: Value, **options: Any) -> Value:
+        if options and len(inputs) < len(parameters):
+            inputs = by_position(op.__name__, parameters, inputs, options)
         values: list[Value] = []
         live: tuple[int, ...] = ()  # the inputs whose arrays the user can write to
         any_tensor = tracked = False
@@ -193,7 +199,8 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
             for x in values:
                 if isinstance(x, Operand):
                     return x.apply(op, tuple(values), options)
-            return rule(*values, **options)[0]
+            output = rule(*values, **options)[0]
+            return _not_an_input(rule, output) if options and isinstance(output, Tensor) else output
 
         tracked = tracked and differentiable and TRACKING.get()
         if live and tracked:  # the closures must not see later writes
@@ -204,7 +211,11 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
         result = rule(*values, **options) if options else rule(*values)
         if type(result) is not tuple or (differentiable and len(result) <= len(inputs)):
             _check_closures(rule, inputs, result)
-        output = result[0] if type(result[0]) is not float else np.float64(result[0])
+        output = result[0]
+        if type(output) is float:
+            output = np.float64(output)
+        elif isinstance(output, Tensor):
+            output = _not_an_input(rule, output).frozen()
         node = wrap(apart_from(values, output) if live and not tracked else output)
         node.op = op
         if tracked:
@@ -223,6 +234,16 @@ def _option(x: Any) -> Any:
     if isinstance(x, Tensor):
         x = x.release("A primitive's keyword argument", "it as a positional input")
     return x.copy() if isinstance(x, np.ndarray) else x
+
+
+def _not_an_input(rule: Function, output: Tensor) -> Tensor:
+    """A rule's value is a Tensor only if it read one that is not among its inputs."""
+    if output.requires_grad and TRACKING.get():
+        raise TypeError(
+            f"The primitive `{rule.__name__}` uses a tracked Tensor that is not one of its inputs, "
+            "so its rule would lose the gradient. Write it as a positional input, with a closure."
+        )
+    return output
 
 
 def _check_closures(rule: Function, inputs: tuple[Value, ...], result: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from tinygraph import overflow
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Function, Operand, Value
@@ -37,15 +38,14 @@ def opaque(gradient: Value, *depends_on: Value, name: str) -> Any:
     return gradient, None, *[refuse] * len(depends_on)
 
 
-@primitive
-def earlier(x: Value, value: Value) -> Any:
-    """`x` in the graph, with the value that it had before its `.data` was changed."""
-    return value, lambda g, y: g, None
-
-
 def _as_it_was(x: Value, value: Value) -> Value:
-    is_changed = isinstance(x, Tensor) and x.snapshot and not is_unchanged(x.current, value)
-    return earlier(x, value) if is_changed else x
+    """`x` in the graph, with the `value` that it had before any change to its `.data`."""
+    if not (isinstance(x, Tensor) and x.snapshot) or is_unchanged(x.current, value):
+        return x
+    node = variable(x)
+    node.current = node.output = value
+    node.given = [value]
+    return node
 
 
 def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
@@ -145,9 +145,13 @@ class _Call:
         seed = seed if seed.dtype == y.dtype else seed.astype(y.dtype)
         pullback = replayed if as_graph else None
         found = backpropagate(path, seed, pullback, self.variables) if path else {}
-        return [
+        gradients = [
             np.zeros(x.shape, x.dtype) if found.get(x) is None else found[x] for x in self.variables
         ]
+        if path and isinstance(y.current, Operand):
+            flag = overflow.flag(y, seed)
+            return [g * flag.astype(g.dtype) for g in gradients]
+        return gradients
 
     def value(self) -> Any:
         return map_nested(lambda y: _exported(y if self.nested else y.current), self.result)

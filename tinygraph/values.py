@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,13 @@ def as_array(x: Value, copy: bool = False) -> Value:
         return array.astype(bool, copy=copy)
     single = array.dtype.kind == "f" and array.dtype.itemsize <= 4
     return array.astype(np.float32 if single else np.float64, copy=copy)
+
+
+def is_finite(x: Value) -> bool:
+    """Whether every element of an array, or a number, is finite."""
+    if not isinstance(x, np.ndarray):
+        return math.isfinite(x)
+    return b"\0" not in np.isfinite(x).tobytes()  # `.all()` takes longer to start than to run
 
 
 def map_nested(

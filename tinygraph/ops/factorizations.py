@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygraph.operand import Value, implements
 from tinygraph.ops.elementary import over
-from tinygraph.ops.indexing import plain
+from tinygraph.ops.indexing import plain, scatter
 from tinygraph.tensor import primitive
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
@@ -62,40 +62,100 @@ def _qr(a: Value, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
-def _in_own_basis(g_values: Value, g_vectors: Value, values: Value) -> Value:
-    """A matrix's gradient in the basis of its vectors, from theirs in that basis and the values'.
+# `eigh` and `svd` stack a row of values, then the vectors, then two rows of zeros. The gradient
+# of those two says whether the values and the vectors were used, even if theirs came out as 0.
+_VALUES_USED, _VECTORS_USED = -2, -1
 
-    `values` and `g_values` are rows. Values that are equal to rounding share their gradients.
+
+def _stacked(values: Value, *vectors: Value) -> Value:
+    row = values[..., None, :]
+    return np.concatenate([row, *vectors, np.zeros_like(row), np.zeros_like(row)], -2)
+
+
+@primitive
+def factor(stacked: Value, *, start: int, stop: int) -> Any:
+    """The values (row 0) or vectors of a stack. Its gradient notes that they were used."""
+    index = (..., slice(start, stop), slice(None))
+
+    def by_stacked(g: Value, y: Value) -> Value:
+        note = np.zeros(stacked.shape, stacked.dtype)
+        note[..., _VECTORS_USED if start else _VALUES_USED, :] = 1
+        return scatter(g, index=index, shape=stacked.shape) + note
+
+    return stacked[index], by_stacked
+
+
+def _in_own_basis(g: Value, values: Value, *pulls: Value) -> Value:
+    """A matrix's gradient in the basis of its vectors, from the gradient `g` of its stack.
+
+    `values` is a row. `pulls` are the gradients of each set of vectors, in their own basis.
+    Values that are equal to rounding share their gradients.
     """
-    n, gaps, eps = values.shape[-1], values - values.mT, np.finfo(values.dtype).eps
-    diagonal, near = np.eye(n, dtype=bool), plain(np.abs(gaps) <= 8 * n * eps * np.abs(values))
-    tied = (near & near.mT) | diagonal
-    shared = np.where(tied, g_values, 0).sum(axis=-1, keepdims=True) / tied.sum(-1, keepdims=True)
-    turned = over((g_vectors - g_vectors.mT) / 2, np.where(tied, 0, gaps))
+    n, eps = values.shape[-1], np.finfo(values.dtype).eps
+    g_values, gaps = g[..., :1, :], values - values.mT
+    pull: Value = sum(pulls[1:], pulls[0])
+    sizes, apart, diagonal = np.abs(plain(values)), np.abs(plain(gaps)), np.eye(n, dtype=bool)
+    equal = (apart <= 8 * n * eps * np.minimum(sizes, sizes.mT)) | diagonal
+    shared = np.where(equal, g_values, 0).sum(-1, keepdims=True) / equal.sum(-1, keepdims=True)
 
-    # If a repeated value matters and so does the choice of its vectors, the answer is 0/0.
-    pull = plain(g_vectors)
-    own = np.diagonal(pull, 0, -2, -1)[..., None]
-    noise = eps**0.5 * np.abs(pull).max(axis=(-2, -1), keepdims=True, initial=0)
-    choice_matters = np.abs(pull) + np.abs(own - own.mT) > noise
-    unknown = tied & choice_matters & plain(g_values != 0)
-    return np.where(diagonal, shared, turned * np.where(unknown, np.nan, 1))
+    # Values that are tiny beside the largest are tied too, unless their vectors are told apart.
+    twist = (pull - pull.mT) / 2
+    noise = eps**0.5 * np.abs(plain(pulls)).max((0, -2), initial=0)[..., None, :]
+    close = apart <= 8 * n * eps * sizes.max(-1, keepdims=True, initial=0)
+    tied = equal | (close & (np.abs(plain(twist)) < noise + noise.mT))
+
+    inner = np.where(diagonal, shared, over(twist, np.where(tied, 0, gaps)))
+    unknown = tied & ~diagonal
+    if unknown.any():
+        unknown &= _depends_on_choice(plain(g), plain(pull), noise.max(-1, keepdims=True))
+    return _nan_where(unknown, inner, g_values + g_values.mT + pull)
+
+
+def _depends_on_choice(g: Value, pull: Value, noise: Value) -> Value:
+    """For each pair of values: if they are tied, would the gradient between them be 0/0?
+
+    It would for a matrix rebuilt as `(v * f(w)) @ v.T`. With G for that matrix's gradient in the
+    basis v, the answer is f′ × G[i, j], but we see only f′ × G[i, i] and f × G[i, j].
+    """
+    g_values, g_vectors = g[..., :1, :], g[..., 1:_VALUES_USED, :]
+    own = np.diagonal(pull, 0, -2, -1)[..., None, :]
+    values_matter = (g_values != 0) | (g_values.mT != 0)
+    mixed, rounding = np.abs(pull) > noise, np.finfo(g.dtype).eps ** 0.5 * np.abs(g_values)
+
+    def is_zero(x: Value) -> Value:
+        return ~np.any(x, axis=(-2, -1), keepdims=True)
+
+    one_vector_matters = np.abs(pull - pull.mT) > noise
+    both_matter = values_matter & (mixed | (np.abs(own - own.mT) > noise))
+    # f is 0, so the vectors were multiplied by 0.
+    vectors_hidden = (np.abs(g_values - g_values.mT) > rounding + rounding.mT) | (
+        values_matter & is_zero(g_vectors)
+    )
+    # G's diagonal is 0, so f′ was multiplied by 0.
+    values_hidden = is_zero(g_values) & mixed & (np.abs(own) + np.abs(own.mT) <= noise)
+    both_used = np.all(g[..., _VALUES_USED:, :1] != 0, axis=-2, keepdims=True)
+    return one_vector_matters | both_matter | (both_used & (vectors_hidden | values_hidden))
+
+
+def _nan_where(unknown: Value, x: Value, source: Value) -> Value:
+    """`x` with NaNs. They are made from `source`, so that their derivatives by it are NaN too."""
+    return x + np.where(unknown, source * np.nan, 0) if unknown.any() else x
 
 
 @primitive
 def eigh(a: Value, *, UPLO: Any) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        (w, v), (g_w, g_v) = (np.split(x, [1], -2) for x in (y, g))
-        return v @ _in_own_basis(g_w, v.mT @ g_v, w) @ v.mT
+        v = factor(y, start=1, stop=_VALUES_USED)
+        return v @ _in_own_basis(g, y[..., :1, :], v.mT @ g[..., 1:_VALUES_USED, :]) @ v.mT
 
-    w, v = np.linalg.eigh(a, UPLO)
-    return np.concatenate([w[..., None, :], v], -2), by_a
+    return _stacked(*np.linalg.eigh(a, UPLO)), by_a
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: Value, UPLO: str = "L") -> Any:
     stacked = eigh(mirrored(a.mT if UPLO.upper() == "U" else a), UPLO=UPLO)
-    return EighResult(stacked[..., 0, :], stacked[..., 1:, :])
+    values = factor(stacked, start=0, stop=1)[..., 0, :]
+    return EighResult(values, factor(stacked, start=1, stop=_VALUES_USED))
 
 
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
@@ -109,14 +169,22 @@ def _vanishes(s: Value, a: Value) -> Value:
 @primitive
 def svd(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        (s, u, v), (g_s, g_u, g_v) = (np.split(x, [1, 1 + a.shape[-2]], -2) for x in (y, g))
+        s, vectors = y[..., :1, :], factor(y, start=1, stop=_VALUES_USED)
+        u, v = np.split(vectors, [a.shape[-2]], -2)
+        g_s, g_u, g_v, _ = np.split(g, [1, 1 + a.shape[-2], _VALUES_USED], -2)
         s, of_u, of_v = np.where(_vanishes(s, a), 0, s), u.mT @ g_u, v.mT @ g_v
         opposed = (of_u - of_v - (of_u - of_v).mT) / 2
-        inner = _in_own_basis(g_s, of_u + of_v, s) + over(opposed, s + s.mT)
+        inner = _in_own_basis(g, s, of_u, of_v) + over(opposed, s + s.mT)
+        if (
+            a.shape[-1] != a.shape[-2]
+        ):  # a value of 0 is tied with the null space, which is left out
+            pulled = np.any(plain(g[..., :_VALUES_USED, :]), axis=-2, keepdims=True)
+            unknown = plain(s == 0) & pulled & plain(g[..., _VECTORS_USED:, :] != 0)
+            inner = _nan_where(unknown, inner, g_s + of_u + of_v)
         return (u @ inner + over(g_u - u @ of_u, s)) @ v.mT + u @ over(g_v - v @ of_v, s).mT
 
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([s[..., None, :], u, vh.mT], -2), by_a
+    return _stacked(s, u, vh.mT), by_a
 
 
 @implements(np.linalg.svd)
@@ -125,9 +193,10 @@ def _svd(a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         raise TypeError(
             "The extra vectors of a full SVD have no derivative: use full_matrices=False."
         )
-    s, u, v = np.split(svd(a), [1, 1 + a.shape[-2]], -2)
-    s = s[..., 0, :]
+    stacked = svd(a)
+    s = factor(stacked, start=0, stop=1)[..., 0, :]
     if compute_uv:
+        u, v = np.split(factor(stacked, start=1, stop=_VALUES_USED), [a.shape[-2]], -2)
         return SVDResult(u, s, v.mT)
     return np.where(_vanishes(s, a), plain(s), s)  # at a kink, as |x| is at 0
 
