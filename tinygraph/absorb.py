@@ -35,7 +35,7 @@ def times(a: Value, b: Value) -> Value:
 
 def may_hold_nan(x: Value) -> bool:
     """Whether `x` has a NaN in it, or has no numbers to look at."""
-    if isinstance(x, Operand):
+    if type(x) is not np.ndarray and isinstance(x, Operand):
         numbers = getattr(x, "current", getattr(x, "value", None))  # a Tensor's, or a symbol's
         return numbers is None or may_hold_nan(numbers)
     # argmax finds a NaN if there is one, and is quicker than isnan.

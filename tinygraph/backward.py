@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Gradients: TypeAlias = dict[Any, Value]  # by node; None where no gradient arrived
 Pullback: TypeAlias = Callable[["Tensor"], tuple[Sequence[Function | None], Value]]
 
+_AGE = attrgetter("serial")
+
 
 def ancestors(root: Tensor) -> list[Tensor]:
     """`root` and every tracked node that it came from, each after its own inputs."""
@@ -28,7 +30,7 @@ def ancestors(root: Tensor) -> list[Tensor]:
             if getattr(x, "requires_grad", False) and x not in seen:
                 seen.add(x)
                 nodes.append(x)
-    nodes.sort(key=attrgetter("serial"))
+    nodes.sort(key=_AGE)
     return nodes
 
 
@@ -46,13 +48,15 @@ def sweep(
         upstream = gradients[node]
         if upstream is None or not node.inputs:
             continue
-        closures, output = pullback(node) if pullback else (node.closures, node.output)
-        given = getattr(node, "given", node.inputs)  # for their shapes in the forward pass
+        if pullback:
+            (closures, output), given = pullback(node), getattr(node, "given", node.inputs)
+        else:
+            closures, output, given = node.closures, node.output, node.given
         if absorb and is_elementwise(node):
             closures = [closure and absorbing(closure) for closure in closures]
-        for x, like, closure in zip(node.inputs, given, closures):
-            if closure is not None and getattr(x, "requires_grad", False) and x in gradients:
-                share = closure(upstream, output)
+        for i, x in enumerate(node.inputs if closures else ()):
+            if getattr(x, "requires_grad", False) and x in gradients and closures[i]:
+                share, like = closures[i](upstream, output), given[i]
                 try:
                     fits = share.shape == like.shape and share.dtype is like.dtype
                 except AttributeError:  # a plain number
@@ -90,9 +94,11 @@ def backpropagate(
                 return sweep(nodes, seed, distrusting(pullback))
         try:
             gradients = _sweep_until_nan(nodes, seed, pullback)
-            for node in ends or [node for node in nodes if not node.inputs]:
-                if (gradient := gradients.get(node)) is not None and may_hold_nan(gradient):
-                    break
+            for node in ends or nodes:
+                if ends or not node.inputs:
+                    gradient = gradients.get(node)
+                    if gradient is not None and may_hold_nan(gradient):
+                        break
             else:
                 return gradients
         except FloatingPointError:
@@ -118,7 +124,7 @@ def backward(root: Tensor, seed: Value = None) -> None:
                 f"backward() needs a scalar, but the shape is {result.shape}: "
                 "sum it first, or pass a seed of that shape."
             )
-        seed = np.array(1, result.dtype, ndmin=result.ndim)[()]
+        seed = np.ones_like(result) if result.ndim else result.dtype.type(1)
     else:
         seed = as_array(np.asarray(seed)).astype(result.dtype)
         if seed.shape != result.shape:

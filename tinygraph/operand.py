@@ -55,7 +55,7 @@ def _operators(ufunc: Function) -> tuple[Function, Function]:
 
 
 def _method(function: Function) -> Function:
-    return lambda self, *args, **kwargs: self.dispatch(function, (self, *args), kwargs)
+    return lambda *args, **kwargs: args[0].dispatch(function, args, kwargs)
 
 
 def _accepts(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

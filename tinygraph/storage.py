@@ -22,6 +22,10 @@ def _no_snapshot() -> None:
     return None
 
 
+def _is_writable(x: Value) -> bool:
+    return isinstance(x, ndarray) and x.flags.writeable
+
+
 class Stored(Operand):
     """The values of a Tensor."""
 
@@ -36,7 +40,7 @@ class Stored(Operand):
     @property
     def data(self) -> Value:
         """The live array. Changes to it reach later operations, and not earlier ones."""
-        if not self.snapshot and isinstance(self.current, ndarray) and self.current.flags.writeable:
+        if self.snapshot is None and _is_writable(self.current):
             self.data = self.current.copy("K")
         return self.current
 
@@ -48,7 +52,7 @@ class Stored(Operand):
     def frozen(self) -> Value:
         """The present values, in an array that nobody will write to."""
         live = self.current
-        if not (self.snapshot and isinstance(live, ndarray)):
+        if self.snapshot is None or not isinstance(live, ndarray):
             return live
         if live.size <= _SMALL:
             return live.copy("K")

@@ -22,6 +22,8 @@ TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)
 OBSERVER: ContextVar[Function | None] = ContextVar("observer", default=None)
 
 next_serial = itertools.count().__next__
+_new = object.__new__
+_NUMPY_TYPES = frozenset([np.ndarray, np.float64, np.float32])
 
 
 class Tensor(Stored):
@@ -145,7 +147,7 @@ class Tensor(Stored):
 
 def wrap(data: Value, cls: type[Tensor] = Tensor) -> Tensor:
     """An untracked leaf around `data` as it is: no check and no copy."""
-    tensor = object.__new__(cls)
+    tensor = _new(cls)
     tensor.current = data
     tensor.requires_grad = False
     tensor.snapshot = tensor.grad = tensor.name = tensor.op = tensor.options = None
@@ -187,7 +189,7 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
             if isinstance(x, Tensor):
                 any_tensor = True
                 tracked = tracked or x.requires_grad
-                if x.snapshot:
+                if x.snapshot is not None:
                     live += (len(values),)
                 x = x.current
             elif type(x) is not float and type(x) is not int:  # wrapped, they'd promote float32
@@ -200,7 +202,7 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
                 if isinstance(x, Operand):
                     return x.apply(op, tuple(values), options)
             output = rule(*values, **options)[0]
-            return _not_an_input(rule, output) if options and isinstance(output, Tensor) else output
+            return wrap(_as_output(rule, output)) if options and type(output) is Tensor else output
 
         tracked = tracked and differentiable and TRACKING.get()
         if live and tracked:  # the closures must not see later writes
@@ -212,15 +214,18 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
         if type(result) is not tuple or (differentiable and len(result) <= len(inputs)):
             _check_closures(rule, inputs, result)
         output = result[0]
-        if type(output) is float:
-            output = np.float64(output)
-        elif isinstance(output, Tensor):
-            output = _not_an_input(rule, output).frozen()
-        node = wrap(apart_from(values, output) if live and not tracked else output)
-        node.op = op
+        if type(output) not in _NUMPY_TYPES:
+            output = _as_output(rule, output)
         if tracked:
-            node.requires_grad, node.given, node.output = True, values, output
-            node.inputs, node.options, node.closures = inputs, options or None, result[1:]
+            node = _new(Tensor)  # not by `wrap`, which would set half of the fields twice
+            node.current = node.output = output
+            node.snapshot = node.grad = node.name = None
+            node.requires_grad, node.serial, node.blocks = True, next_serial(), ()
+            node.inputs, node.given = inputs, values
+            node.options, node.closures = options or None, result[1:]
+        else:
+            node = wrap(apart_from(values, output) if live else output)
+        node.op = op
         if observer := OBSERVER.get():
             observer(node, inputs)
         return node
@@ -236,14 +241,16 @@ def _option(x: Any) -> Any:
     return x.copy() if isinstance(x, np.ndarray) else x
 
 
-def _not_an_input(rule: Function, output: Tensor) -> Tensor:
-    """A rule's value is a Tensor only if it read one that is not among its inputs."""
+def _as_output(rule: Function, output: Value) -> Value:
+    """A rule's value as a Tensor can hold it."""
+    if not isinstance(output, Tensor):
+        return np.float64(output) if type(output) is float else output
     if output.requires_grad and TRACKING.get():
         raise TypeError(
             f"The primitive `{rule.__name__}` uses a tracked Tensor that is not one of its inputs, "
             "so its rule would lose the gradient. Write it as a positional input, with a closure."
         )
-    return output
+    return output.frozen()
 
 
 def _check_closures(rule: Function, inputs: tuple[Value, ...], result: Any) -> None:

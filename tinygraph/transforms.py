@@ -246,19 +246,22 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
 
 
 def _unit_vectors(like: Tensor) -> Iterator[Value]:
-    for i in range(like.size):
-        unit = np.zeros(like.shape, like.dtype)
-        unit.flat[i] = 1
-        yield unit
+    shape, size, dtype = like.shape, like.size, like.dtype
+    for i in range(size):
+        unit = np.zeros(size, dtype)
+        unit[i] = 1
+        yield unit if len(shape) == 1 else unit.reshape(shape)
+
+
+def _stacked(rows: list[Value], dtype: Any) -> Value:
+    is_plain = not any(isinstance(row, Operand) for row in rows)
+    return np.array(rows, dtype) if is_plain else np.stack(rows)  # the first starts quicker
 
 
 def _by_rows(call: _Call, output: int) -> list[Value]:
     """One output's Jacobian for each variable, from a sweep for each element of the output."""
     rows = [call.pull(output, unit) for unit in _unit_vectors(call.outputs[output])]
-    return [
-        np.stack([row[i] for row in rows]) if rows else np.zeros(0, x.dtype)
-        for i, x in enumerate(call.variables)
-    ]
+    return [_stacked([row[i] for row in rows], x.dtype) for i, x in enumerate(call.variables)]
 
 
 def _by_columns(call: _Call, output: int) -> list[Value] | None:

@@ -21,7 +21,7 @@ def sigmoid(x: Value) -> Any:
     >>> tg.sigmoid(np.array([-1000.0, 0.0, 1000.0]))
     array([0. , 0.5, 1. ])
     """
-    return 1.0 / (1.0 + np.exp(-x)), lambda g, y: g * (y * (1.0 - y))
+    return np.reciprocal(1.0 + np.exp(-x)), lambda g, y: g * (y * (1.0 - y))
 
 
 @primitive
