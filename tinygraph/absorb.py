@@ -13,12 +13,15 @@ import numpy as np
 from tinygraph.operand import Function, Operand, Value
 
 
-def absorbing(closure: Function) -> Function:
-    """The same closure, but 0 where it gives NaN and the upstream or the local slope is 0."""
+def absorbing(closure: Function, *, slopes: bool = True) -> Function:
+    """The same closure, but 0 where it gives NaN and the upstream or the local slope is 0.
+
+    Without `slopes`, only an upstream of 0 absorbs.
+    """
 
     def absorbed(upstream: Value, output: Value) -> Value:
         product = closure(upstream, output)
-        local = closure(np.ones(upstream.shape, upstream.dtype), output)
+        local = closure(np.ones(upstream.shape, upstream.dtype), output) if slopes else 1
         return _absorbed(product, upstream, local)
 
     return absorbed
@@ -32,8 +35,8 @@ def times(a: Value, b: Value) -> Value:
 
 def may_hold_nan(x: Value) -> bool:
     """Whether `x` has a NaN in it, or has no numbers to look at."""
-    if isinstance(x, Operand):
-        numbers = getattr(x, "data", getattr(x, "value", None))  # a Tensor's, or a symbol's
+    if type(x) is not np.ndarray and isinstance(x, Operand):
+        numbers = getattr(x, "current", getattr(x, "value", None))  # a Tensor's, or a symbol's
         return numbers is None or may_hold_nan(numbers)
     # argmax finds a NaN if there is one, and is quicker than isnan.
     return x.size > 0 and math.isnan(x.item(x.argmax()))

@@ -8,9 +8,11 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
+from tinygraph import overflow
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Function, Operand, Value
+from tinygraph.storage import is_unchanged
 from tinygraph.tensor import TRACKING, Tensor, primitive, setting, unwrap
 from tinygraph.values import as_array, map_nested
 
@@ -36,6 +38,16 @@ def opaque(gradient: Value, *depends_on: Value, name: str) -> Any:
     return gradient, None, *[refuse] * len(depends_on)
 
 
+def _as_it_was(x: Value, value: Value) -> Value:
+    """`x` in the graph, with the `value` that it had before any change to its `.data`."""
+    if not (isinstance(x, Tensor) and x.snapshot) or is_unchanged(x.current, value):
+        return x
+    node = variable(x)
+    node.current = node.output = value
+    node.given = [value]
+    return node
+
+
 def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
     """A node's closures made again over Tensors, so that its gradients are graphs too."""
 
@@ -43,11 +55,13 @@ def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
         try:
             return rule_on_tensors()[1 + position](g, y)
         except (TypeError, AttributeError, ValueError):
-            gradient = node.closures[position](unwrap(g), node.data)
+            gradient = node.closures[position](unwrap(g), node.output)
             return opaque(gradient, g, *node.inputs, name=node.op.__name__)
 
-    rule_on_tensors = functools.cache(lambda: node.op.rule(*node.inputs, **(node.options or {})))
-    return [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)], node
+    inputs = list(map(_as_it_was, node.inputs, node.given))
+    rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **(node.options or {})))
+    closures = [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)]
+    return closures, _as_it_was(node, node.output)
 
 
 def _is_array_like(x: Any) -> bool:
@@ -131,12 +145,16 @@ class _Call:
         seed = seed if seed.dtype == y.dtype else seed.astype(y.dtype)
         pullback = replayed if as_graph else None
         found = backpropagate(path, seed, pullback, self.variables) if path else {}
-        return [
+        gradients = [
             np.zeros(x.shape, x.dtype) if found.get(x) is None else found[x] for x in self.variables
         ]
+        if path and isinstance(y.current, Operand):
+            flag = overflow.flag(y, seed)
+            return [g * flag.astype(g.dtype) for g in gradients]
+        return gradients
 
     def value(self) -> Any:
-        return map_nested(lambda y: _exported(y if self.nested else y.data), self.result)
+        return map_nested(lambda y: _exported(y if self.nested else y.current), self.result)
 
 
 def _exported(x: Value) -> Value:
@@ -228,19 +246,22 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
 
 
 def _unit_vectors(like: Tensor) -> Iterator[Value]:
-    for i in range(like.size):
-        unit = np.zeros(like.shape, like.dtype)
-        unit.flat[i] = 1
-        yield unit
+    shape, size, dtype = like.shape, like.size, like.dtype
+    for i in range(size):
+        unit = np.zeros(size, dtype)
+        unit[i] = 1
+        yield unit if len(shape) == 1 else unit.reshape(shape)
+
+
+def _stacked(rows: list[Value], dtype: Any) -> Value:
+    is_plain = not any(isinstance(row, Operand) for row in rows)
+    return np.array(rows, dtype) if is_plain else np.stack(rows)  # the first starts quicker
 
 
 def _by_rows(call: _Call, output: int) -> list[Value]:
     """One output's Jacobian for each variable, from a sweep for each element of the output."""
     rows = [call.pull(output, unit) for unit in _unit_vectors(call.outputs[output])]
-    return [
-        np.stack([row[i] for row in rows]) if rows else np.zeros(0, x.dtype)
-        for i, x in enumerate(call.variables)
-    ]
+    return [_stacked([row[i] for row in rows], x.dtype) for i, x in enumerate(call.variables)]
 
 
 def _by_columns(call: _Call, output: int) -> list[Value] | None:
@@ -248,7 +269,7 @@ def _by_columns(call: _Call, output: int) -> list[Value] | None:
     y, ops = call.outputs[output], [node.op for node in call.paths[output]]
     is_tall = y.size > 16 + 4 * sum(x.size for x in call.variables)
     is_ours = all(op.__module__.startswith("tinygraph.") and op is not opaque for op in ops)
-    if not (is_tall and is_ours) or call.nested or isinstance(y.data, Operand):
+    if not (is_tall and is_ours) or call.nested or isinstance(y.current, Operand):
         return None
     transposed = _Call(lambda u: call.pull(output, u), np.ones(y.shape, y.dtype))
     columns = [
