@@ -241,7 +241,7 @@ def test_a_disagreement_is_reported():
     derivation = nn.explain(network([[[1000.0]]], [[0.0]]), 1.0, 0.0, naive)
     assert not derivation.agrees
     assert "✓" not in str(derivation)
-    assert "net input is 1 by formula and 0 by autodiff" in str(derivation)
+    assert "net input is 1 by formula and NaN by autodiff" in str(derivation)
 
 
 def tangled(p, t):

@@ -88,6 +88,12 @@ def test_a_derivation_is_spelt_out_where_stdout_is_not_unicode(encoding):
         assert printed(derivation, "utf-8") == derivation.text() + "\n" != text
 
 
+def test_parameters_with_greek_names_can_be_printed():
+    parameters = nn.MLP([2, 3, 1], seed=0).parameters()
+    assert "name='\\u03b8'" in printed(parameters, "cp1252")
+    assert "name='θ'" in printed(parameters, "utf-8")
+
+
 def test_a_users_name_is_escaped_only_where_it_cannot_be_printed():
     derivation = tg.explain(-tg.Tensor(1.0, requires_grad=True, name="é权"))
     assert "L = -é\\u6743" in printed(derivation, "cp1252")

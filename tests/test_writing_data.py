@@ -154,3 +154,25 @@ def test_a_loss_can_be_shown_after_the_update():
     w.data -= 0.1 * w.grad
     assert "12" in str(tg.explain(loss))
     assert tg.draw(loss) is not None
+
+
+@every_write
+@pytest.mark.parametrize("show", [lambda y: tg.explain(y).text(), lambda y: tg.draw(y).svg()])
+def test_a_graph_is_shown_as_it_was_computed(write, show):
+    w, scale = twos(2, was_read=True), twos(2, requires_grad=False)
+    cube = w**3
+    loss = np.sum(cube * scale + nn.Dense(2, 2, seed=0)(w))
+    loss.backward()
+    before = show(loss)
+    for tensor in (w, scale, cube):
+        write(tensor)
+    assert show(loss) == before
+
+
+@pytest.mark.parametrize("show", [tg.explain, tg.draw])
+def test_a_tensor_with_two_values_in_one_graph_is_not_shown_with_one(show):
+    w = tg.Tensor(2.0, requires_grad=True, name="w")
+    cube = w**3
+    w.data -= 1
+    with pytest.raises(ValueError, match="w has two values"):
+        show(cube + w)

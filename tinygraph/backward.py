@@ -48,15 +48,12 @@ def sweep(
         upstream = gradients[node]
         if upstream is None or not node.inputs:
             continue
-        if pullback:
-            (closures, output), given = pullback(node), getattr(node, "given", node.inputs)
-        else:
-            closures, output, given = node.closures, node.output, node.given
+        closures, output = pullback(node) if pullback else (node.closures, node.output)
         if absorb and is_elementwise(node):
             closures = [closure and absorbing(closure) for closure in closures]
         for i, x in enumerate(node.inputs if closures else ()):
-            if getattr(x, "requires_grad", False) and x in gradients and closures[i]:
-                share, like = closures[i](upstream, output), given[i]
+            if getattr(x, "requires_grad", False) and x in gradients and (closure := closures[i]):
+                share, like = closure(upstream, output), node.given[i]
                 try:
                     fits = share.shape == like.shape and share.dtype is like.dtype
                 except AttributeError:  # a plain number

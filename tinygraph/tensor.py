@@ -15,7 +15,7 @@ from tinygraph.backward import backward
 from tinygraph.keywords import by_position, positional_parameters
 from tinygraph.operand import Function, Operand, Value
 from tinygraph.storage import Stored, apart_from
-from tinygraph.values import as_array, map_nested
+from tinygraph.values import as_array, map_nested, printable
 
 # Context variables, so that one thread's setting never reaches another.
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)
@@ -135,7 +135,7 @@ class Tensor(Stored):
 
     def __repr__(self) -> str:
         values = np.array2string(np.asarray(self.current), separator=", ", prefix="Tensor(")
-        name = f", name={self.name!r}" if self.name else ""
+        name = f", name={printable(repr(self.name))}" if self.name else ""
         return f"Tensor({values}{', requires_grad=True' * self.requires_grad}{name})"
 
     def __reduce__(self) -> tuple[Any, ...]:

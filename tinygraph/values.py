@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -37,6 +38,12 @@ def is_finite(x: Value) -> bool:
     if not isinstance(x, np.ndarray):
         return math.isfinite(x)
     return b"\0" not in np.isfinite(x).tobytes()  # `.all()` takes longer to start than to run
+
+
+def printable(text: str) -> str:
+    """`text`, with escapes for whatever stdout can't encode, as on Windows when redirected."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def map_nested(

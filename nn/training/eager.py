@@ -118,4 +118,4 @@ class EagerEngine:
         """The error, or the loss, on a whole set."""
         measure = self.problem.loss if penalised else self.problem.error
         key, parts = (id(examples), penalised), self.problem.parts(examples)
-        return self.average(key, lambda batch: (measure(batch).data, []), examples, parts, [])[0]
+        return self.average(key, lambda batch: (measure(batch).current, []), examples, parts, [])[0]

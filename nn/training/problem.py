@@ -105,7 +105,7 @@ class Problem:
         loss, nodes = self.reads.graph(lambda: self.loss(batch))
         seed = np.ones((), loss.dtype)
         found = backpropagate(nodes, seed) if absorb else sweep(nodes, seed)
-        return loss.data, self.of_parameters(found)
+        return loss.current, self.of_parameters(found)
 
     def of_parameters(self, found: Gradients) -> list[Value]:
         """The parameters' gradients out of a sweep's; zeros for any that it did not reach."""

@@ -21,7 +21,7 @@ def cast(x: Value, dtype: Any) -> Value:
         return as_array(x) != 0
     if dtype.kind in "iu":
         if isinstance(x, Tensor):
-            return wrap(cast(x.data, dtype))
+            return wrap(cast(x.frozen(), dtype))
         if not isinstance(x, Operand):
             return np.asarray(x).astype(dtype)
         # With np.trunc, a derivation shows the step.

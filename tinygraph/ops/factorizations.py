@@ -175,9 +175,8 @@ def svd(a: Value) -> Any:
         s, of_u, of_v = np.where(_vanishes(s, a), 0, s), u.mT @ g_u, v.mT @ g_v
         opposed = (of_u - of_v - (of_u - of_v).mT) / 2
         inner = _in_own_basis(g, s, of_u, of_v) + over(opposed, s + s.mT)
-        if (
-            a.shape[-1] != a.shape[-2]
-        ):  # a value of 0 is tied with the null space, which is left out
+        if a.shape[-1] != a.shape[-2]:
+            # A value of 0 is tied with the null space, whose vectors are left out.
             pulled = np.any(plain(g[..., :_VALUES_USED, :]), axis=-2, keepdims=True)
             unknown = plain(s == 0) & pulled & plain(g[..., _VECTORS_USED:, :] != 0)
             inner = _nan_where(unknown, inner, g_s + of_u + of_v)

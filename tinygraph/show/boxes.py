@@ -126,15 +126,15 @@ _FAULTS = (None, "∞ starts here", "NaN starts here")
 
 
 def _given_fault(leaf: Tensor) -> str | None:
-    return _FAULTS[_severity(leaf.data)]
+    return _FAULTS[_severity(leaf.current)]
 
 
 def _value_faults(nodes: list[Tensor]) -> Iterator[tuple[Tensor, str | None]]:
     """The tensors whose values are worse than those of all their inputs."""
     for node in nodes:
-        if severity := _severity(node.data):
+        if severity := _severity(node.current):
             arrays = (x for x in node.inputs if isinstance(x, Tensor) or np.ndim(x))
-            given = (x.data if isinstance(x, Tensor) else x for x in arrays)
+            given = (x.current if isinstance(x, Tensor) else x for x in arrays)
             if severity > max(map(_severity, given), default=0):
                 yield node, _FAULTS[severity]
 
@@ -146,5 +146,5 @@ def _gradient_faults(nodes: list[Tensor]) -> Iterator[tuple[Tensor, str | None]]
         severity = _severity(node.grad)
         if severity and id(node) not in inherited:
             yield node, f"gradient's {_FAULTS[severity]}"
-        if severity or (node.grad is not None and _severity(node.data) == 2):
+        if severity or (node.grad is not None and _severity(node.current) == 2):
             inherited.update(map(id, node.inputs))

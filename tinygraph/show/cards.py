@@ -108,7 +108,7 @@ def card(box: Box, words: str, kind: str, remarks: list[str], faults: list[str])
 
     colour = KINDS[kind]
     rows = [[cell(lines(heading, padding=0), colspan=2, bgcolor=fill(kind), cellpadding=4)]]
-    rows.append(_row("value", tensor.data, palette.INK))
+    rows.append(_row("value", tensor.current, palette.INK))
     if tensor.grad is not None:
         rows.append(_row("grad", tensor.grad, palette.BACKWARD))
     for fault in faults:

@@ -12,6 +12,7 @@ import sympy
 
 from tinygraph.backward import ancestors, backpropagate, sweep
 from tinygraph.operand import Value
+from tinygraph.show.as_computed import as_computed
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.arrays import (
     ArrayPrinter,
@@ -68,6 +69,7 @@ def explain(tensor: Tensor, seed: Value = None) -> Derivation:
             "This Tensor does not depend on any Tensor with requires_grad=True (or it was made "
             "under no_grad), so there is no gradient to explain."
         )
+    tensor = as_computed(tensor)
     start = np.ones(tensor.shape) if seed is None else np.asarray(seed)
     if start.shape != tensor.shape:
         raise ValueError(f"The seed has shape {start.shape}, but the result has {tensor.shape}.")
@@ -104,7 +106,7 @@ class _Graph:
     def _on_symbols(self, node: Tensor) -> tuple[list[Value], ArrayPrinter]:
         """The node's inputs as symbols, and a printer that knows those and the node's own."""
         names = {_UPSTREAM: self.gradient_name(node)}
-        values = {_UPSTREAM: self.gradients[node], _OUTPUT: node.data}
+        values = {_UPSTREAM: self.gradients[node], _OUTPUT: node.current}
         symbols: dict[int, Value] = {}
         for x in node.inputs:
             if id(x) in self.names and id(x) not in symbols:
@@ -126,13 +128,15 @@ class _Graph:
 
     def _forward_step(self, node: Any) -> Equation:
         inputs, printer = self._on_symbols(node)
-        output = ArraySymbolic(_OUTPUT, node.data)
-        head = output.head(node.op, inputs, node.options or {}, node.data)
+        output = ArraySymbolic(_OUTPUT, node.current)
+        head = output.head(node.op, inputs, node.options or {}, node.current)
         call = head(*map(output.expr_of, inputs))
         sides = [printer(call)]
         if all(np.ndim(x) == 0 for x in inputs):
             sides.append(printer.with_numbers()(call))
-        return Equation(self.names[id(node)], *sides, array(node.data), remark=_remark(node.data))
+        return Equation(
+            self.names[id(node)], *sides, array(node.current), remark=_remark(node.current)
+        )
 
     def backward(self) -> list[Item]:
         root = self.nodes[-1]
@@ -196,18 +200,18 @@ class _Graph:
             with np.errstate(all="ignore"):
                 return sweep(step, gradient, pullback, absorb)
 
-        output = ArraySymbolic(_OUTPUT, node.data)
+        output = ArraySymbolic(_OUTPUT, node.current)
         symbolic = hand_back(ArraySymbolic(_UPSTREAM, upstream), closures, output, absorb=False)
         numbers = {x: symbolic[x].value for x in tracked if symbolic[x] is not None}
         if any(np.isnan(value).any() for value in numbers.values()):
-            numbers = hand_back(upstream, node.closures, node.data, absorb=True)
+            numbers = hand_back(upstream, node.closures, node.current, absorb=True)
 
         shares = {}
         for x in tracked:
             if symbolic[x] is None:
                 continue
             if node.ndim == x.ndim == 0:
-                slope = hand_back(np.ones((), node.dtype), node.closures, node.data, False)[x]
+                slope = hand_back(np.ones((), node.dtype), node.closures, node.current, False)[x]
                 local = symbolic[x].expr.xreplace({_UPSTREAM: sympy.S.One})
                 shares[id(x)] = self._scalar_share(node, x, printer(local), slope, numbers[x])
             else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from tinygraph.show.as_computed import as_computed
 from tinygraph.show.boxes import Frame, Graph
 from tinygraph.show.drawing import MAX_SIZE, Drawing, natural_size
 from tinygraph.show.flowchart import Flowchart
@@ -46,7 +47,7 @@ def draw(
         raise ValueError(f"max_size must be from {_SIZES[0]} to {_SIZES[1]}, not {max_size!r}.")
 
     most = int(max_size / _POINTS_A_BOX)
-    for outline in _outlines(Graph(tensor), collapse, most):
+    for outline in _outlines(Graph(as_computed(tensor)), collapse, most):
         if len(outline.boxes) <= most and len(outline.edges) <= 2 * most:
             drawing, side = _laid_out(outline, direction, max_size)
             if side <= max_size:

@@ -140,6 +140,7 @@ class Traced(OneUnit):
 
     op: Any = None
     inputs: tuple[Value, ...] = ()
+    given: tuple[Value, ...] = ()
     options: dict[str, Any] | None = None
     requires_grad = False
 
@@ -161,7 +162,8 @@ class Traced(OneUnit):
         result = super().apply(op, inputs, options)
         result.op, result.options = op, options
         if result.dtype != bool and any(getattr(x, "requires_grad", False) for x in inputs):
-            result.inputs, result.requires_grad = inputs, True
+            result.inputs = result.given = inputs
+            result.requires_grad = True
         return result
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from importlib.resources import files
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.letters import in_ascii, latex_text
 from tinygraph.show.symbolic.typeset import Math
+from tinygraph.values import printable
 
 WIDTH = 96  # of the text, in characters
 _LATEX_WIDTH = 64  # the longest equation, as text, that is left on one line of a page
@@ -171,12 +171,8 @@ class Derivation:
         return "\n\n".join(section.text() for section in self.sections)
 
     def __repr__(self) -> str:
-        text, encoding = self.text(), getattr(sys.stdout, "encoding", None) or "utf-8"
-        try:
-            text.encode(encoding)
-        except UnicodeEncodeError:  # print would fail, as it does on Windows when redirected
-            return in_ascii(text).encode(encoding, "backslashreplace").decode(encoding)
-        return text
+        text = self.text()
+        return text if printable(text) == text else printable(in_ascii(text))
 
     def only(self, title: str) -> Derivation:
         """The sections whose titles start with `title`, such as "Backward"."""

@@ -143,5 +143,5 @@ def _combined(expr: Expr, parts: list[Value]) -> Value:
     if expr.is_Mul:
         product = math.prod(parts)
         # Zero absorbs, as in the engine, so 0 ln 0 is 0.
-        return functools.reduce(times, parts) if np.isnan(product).any() else product
+        return functools.reduce(times, parts, np.ones(())) if np.isnan(product).any() else product
     return np.float_power(*parts) if expr.is_Pow else np.float64(expr)
