@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygraph.tensor import unwrap
+from tinygraph.values import is_finite
 
 Array: TypeAlias = NDArray[Any]
 
@@ -52,15 +52,6 @@ def _converted(name: str, table: Any, dtype: Any, copy: bool) -> Array:
             f"{name} must be a rectangular table of real numbers, but {error}. "
             "Encode text, categories and dates as numbers first."
         ) from None
-
-
-def is_finite(array: Any) -> bool:
-    """Whether every element is finite."""
-    if array.size > 2**12:
-        with np.errstate(all="ignore"):  # the sum tells with no temporary array, or overflows
-            if math.isfinite(np.einsum(array, range(array.ndim), ())):
-                return True
-    return b"\0" not in np.isfinite(array).tobytes()  # `.all()` takes longer to start than to run
 
 
 def _refuse_non_finite(name: str, array: Array, columns: Any, allow_nan: bool) -> None:

@@ -90,7 +90,7 @@ class Dense(Module):
                 f"x has shape {x.shape}, but the layer has {self.inputs} input(s): "
                 "give x one column for each."
             )
-        if x.dtype != weight.data.dtype:
+        if x.dtype != weight.dtype:
             x = x.astype(weight.dtype)
         return x @ weight - self.threshold
 

@@ -37,6 +37,10 @@ def is_finite(x: Value) -> bool:
     """Whether every element of an array, or a number, is finite."""
     if not isinstance(x, np.ndarray):
         return math.isfinite(x)
+    if x.size > 2**12:
+        with np.errstate(all="ignore"):  # the sum tells with no temporary array, or overflows
+            if math.isfinite(np.einsum(x, range(x.ndim), ())):
+                return True
     return b"\0" not in np.isfinite(x).tobytes()  # `.all()` takes longer to start than to run
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nn.data import Array, Examples, is_finite
+from nn.data import Array, Examples
 from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, State
 from nn.training.eager import BatchFunction, EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
@@ -23,6 +23,7 @@ from tinygraph.compiler import Loop, NotCompilable
 from tinygraph.compiler.record import Recording
 from tinygraph.diagnose import user_frame
 from tinygraph.operand import Value
+from tinygraph.values import is_finite
 
 if TYPE_CHECKING:
     from tinygraph.compiler.effects import Effects

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from nn.checks import positive_number
-from nn.data import Array, Examples, is_finite
+from nn.data import Array, Examples
 from nn.objective import Objective
 from nn.optimizers import Optimizer, State
 from nn.training.parameters import Reads, Selection
@@ -16,6 +16,7 @@ from tinygraph.backward import Gradients, backpropagate, sweep
 from tinygraph.batches import Batches
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, wrap
+from tinygraph.values import is_finite
 
 _ROWS_IN_A_PART = 2048
 
@@ -128,14 +129,14 @@ class Problem:
     @contextmanager
     def holding(self, stand_ins: Sequence[Value]) -> Iterator[None]:
         """Give the parameters other values, or placeholders, inside a `with` block."""
-        values = [p.data for p in self.parameters]
+        saved = [(p.current, p.snapshot) for p in self.parameters]
         try:
             for p, stand_in in zip(self.parameters, stand_ins):
-                p.data = stand_in
+                p.current, p.snapshot = stand_in, None  # nobody writes to these, so no copy
             yield
         finally:
-            for p, value in zip(self.parameters, values):
-                p.data = value
+            for p, before in zip(self.parameters, saved):
+                p.current, p.snapshot = before
 
     def values(self) -> list[Array]:
         return [p.data.copy() for p in self.parameters]

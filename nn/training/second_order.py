@@ -12,7 +12,7 @@ import numpy as np
 
 from nn import losses
 from nn.checks import positive_integer, positive_number
-from nn.data import Array, is_finite
+from nn.data import Array
 from nn.optimizers import Optimizer
 from nn.training.monitor import Monitor
 from nn.training.problem import Problem
@@ -20,6 +20,7 @@ from tinygraph.backward import ancestors, backpropagate
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, wrap
+from tinygraph.values import is_finite
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
@@ -143,7 +144,7 @@ def _jacobians(problem: Problem, batch: Sequence[Value]) -> tuple[Value, list[Va
         for output in np.eye(prediction.shape[-1], dtype=prediction.dtype):
             found = backpropagate(nodes, np.broadcast_to(output, prediction.shape))
             blocks += problem.of_parameters(found)
-    return prediction.data.sum(), blocks
+    return prediction.current.sum(), blocks
 
 
 class LevenbergMarquardt(WholeSetOptimizer):
