@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, State
+from nn.optimizers import State
 from nn.training.eager import BatchFunction, EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
 from nn.training.problem import Problem
@@ -27,10 +27,6 @@ from tinygraph.values import is_finite
 
 if TYPE_CHECKING:
     from tinygraph.compiler.effects import Effects
-
-
-# With these rules, a gradient that is not finite always gives a weight that is not.
-_PROPAGATING = (SGD, Momentum, AdaptiveRate, Adam)
 
 
 class CompiledEngine(EagerEngine):
@@ -141,7 +137,7 @@ class CompiledEngine(EagerEngine):
     def _training_step(self, flat: list[Value], batch: list[Value]) -> tuple[Value, list[Value]]:
         _, rates, states = self._parts(flat)
         loss, gradients = self.problem.gradients(batch, self.absorb)
-        if type(self.problem.optimizer) not in _PROPAGATING:  # a bad gradient might go unseen
+        if self.problem.may_hide_bad_gradients:
             loss = loss + sum(np.sum(0 * gradient) for gradient in gradients)
         values, states = self.problem.updated(gradients, states, rates)
         return loss, [*values, *rates, *(x for state in states for x in state)]

@@ -63,10 +63,12 @@ class EagerEngine:
     def _step(self, batch: list[Array], rates: list[float]) -> float:
         problem = self.problem
         loss, gradients = self.gradients() if problem.steps_in_parts else problem.gradients(batch)
-        self.check_finite(batch, loss, gradients)
+        if problem.may_hide_bad_gradients or not math.isfinite(loss):
+            self.check_finite(batch, loss, gradients)
         values, states = problem.updated(gradients, problem.states(), rates)
         values = [np.asarray(value, p.dtype) for value, p in zip(values, problem.parameters)]
         if not all(map(is_finite, values)):
+            self.check_finite(batch, loss, gradients)
             self._fail("The optimiser's update made a weight NaN or infinite")
         problem.commit(values, states)
         return float(loss)

@@ -10,7 +10,7 @@ import numpy as np
 from nn.checks import positive_number
 from nn.data import Array, Examples
 from nn.objective import Objective
-from nn.optimizers import Optimizer, State
+from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, Optimizer, State
 from nn.training.parameters import Reads, Selection
 from tinygraph.backward import Gradients, backpropagate, sweep
 from tinygraph.batches import Batches
@@ -34,6 +34,8 @@ class Problem:
     ) -> None:
         self.objective, self.examples, self.batches = objective, examples, batches
         self.net, self.selection, self.optimizer = objective.net, selection, optimizer
+        # With these rules, a gradient that is not finite always gives a weight that is not.
+        self.may_hide_bad_gradients = type(optimizer) not in (SGD, Momentum, AdaptiveRate, Adam)
         self.refresh()
 
     def refresh(self) -> None:
@@ -151,6 +153,6 @@ class Problem:
 
     def _write(self, values: Sequence[Array], states: Sequence[State]) -> None:
         for p, state in zip(self.parameters, states):
-            self.optimizer.state[p] = tuple(np.array(s, p.dtype) for s in state)
+            self.optimizer.state[p] = state and tuple(np.array(s, p.dtype) for s in state)
         for p, value in zip(self.parameters, values):
             p.data[...] = value
