@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from nn.data import Array
-from nn.module import Module, contents
+from nn.module import Module
 from nn.objective import Objective
+from nn.training.parameters import Reads, Selection
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.checking import compare, names, pieces
 from tinygraph.operand import Function
@@ -24,6 +25,7 @@ def gradcheck(
     *,
     loss: str | Function = "squared_error",
     objective: Function | None = None,
+    parameters: Any = None,
     penalty: Any = None,
     sample_weight: Any = None,
     rtol: float = 1e-6,
@@ -32,20 +34,19 @@ def gradcheck(
     """True if the gradient of the loss on X and Y agrees with finite differences, in float64.
 
     Otherwise an AssertionError names the parameter and element that is furthest off. It checks
-    the parameters of `module`, and of a loss that is a Module, unless they are frozen. The other
-    arguments are as in `fit` and `tg.gradcheck`. No value or `.grad` is changed.
+    the parameters that `fit` would train. The other arguments are as in `fit` and `tg.gradcheck`.
+    No value or `.grad` is changed.
 
     >>> nn.gradcheck(nn.MLP([2, 3, 1], seed=0), [[0, 1], [1, 1]], [1, 0], loss="cross_entropy")
     True
     """
     goal = Objective(module, loss, objective, penalty)
-    paths = {p: path for path, p in module.named_parameters().items()}
-    for path, p in contents({"loss": loss, "objective": objective}):
-        if isinstance(p, Tensor) and not p.inputs:
-            paths.setdefault(p, path)
-    checked = [p for p in paths if p.requires_grad]
+    selection = Selection(goal, parameters)
+    leaves = selection.leaves()
+    checked = [p for p in leaves if p.requires_grad]
+    in_the_net = [p for p in selection.paths() if not p.inputs]
 
-    with _in_float64(list(paths)), setting(TRACKING, True), np.errstate(all="ignore"):
+    with _in_float64({*leaves, *in_the_net}), setting(TRACKING, True), np.errstate(all="ignore"):
         examples = goal.examples(X, Y, sample_weight).ready()
 
         def total() -> Tensor:
@@ -62,20 +63,20 @@ def gradcheck(
             gradients = [np.zeros(p.shape) if found.get(p) is None else found[p] for p in checked]
             return np.concatenate(gradients, axis=None)
 
-        nodes = ancestors(total())
+        nodes = ancestors(Reads(selection, checked).checked(total))
         if set(nodes).isdisjoint(checked):
             raise ValueError(
                 "The loss does not depend on any parameter with requires_grad=True, so there is "
                 "no gradient to check. Is it cut off by .data, .item() or .detach()?"
             )
         point = np.concatenate([p.data for p in checked], axis=None)
-        inputs = [name for p in checked for name in names(p.data, f"the parameter {paths[p]}")]
+        inputs = [n for p in checked for n in names(p.data, f"the parameter {selection.name(p)}")]
         compare(total_at, pull, point, ["the loss"], inputs, rtol, atol)
     return True
 
 
 @contextmanager
-def _in_float64(parameters: list[Tensor]) -> Iterator[None]:
+def _in_float64(parameters: set[Tensor]) -> Iterator[None]:
     """Lend the same Tensors copies of their values, so that every route to them sees those."""
     saved = [(p, p.data) for p in parameters]
     try:

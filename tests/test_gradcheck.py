@@ -24,15 +24,29 @@ def test_closed_over_parameters_are_refused(given, frozen):
         (lambda *p: np.sum(net(X)), w, theta),
         (lambda w, theta: np.sum(net(X)) + np.sum(w**2), w, theta),
         (lambda p: np.sum(net(X)) * p["scale"], {"scale": 2.0, "w": w}),
+        *[(lambda *p: np.sum(net(X)) + sum(np.sum(q**2) for q in p), w, theta)] * (not frozen),
     ]:
         with pytest.raises(ValueError, match=r"does not depend.*nn\.gradcheck"):
             tg.gradcheck(f, *args)
 
 
-@pytest.mark.parametrize("f", [lambda x: 3.0, lambda x: [np.exp(x), tg.Tensor(1.0)][1]])
-def test_a_constant_is_refused(f):
+@pytest.mark.parametrize("f", [lambda x: 3.0, lambda x: [np.exp(x), nn.MLP([2, 1], seed=0)(X)][1]])
+def test_a_result_that_is_unrelated_to_the_arguments_is_refused(f):
     with pytest.raises(ValueError, match="does not depend"):
         tg.gradcheck(f, 1.0)
+
+
+@pytest.mark.parametrize(
+    "f", [tg.hessian(lambda x: x**2), tg.grad(tg.relu), lambda x: x**2 if x > 0 else 0.0]
+)
+def test_a_function_that_reads_its_argument_may_be_constant(f):
+    assert tg.gradcheck(f, -1.0)
+
+
+def test_a_random_function_is_named_as_such():
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="same point gave different results"):
+        tg.gradcheck(lambda x: x * rng.random(), 1.0)
 
 
 @pytest.mark.parametrize(
@@ -43,10 +57,10 @@ def test_a_gradient_that_is_rightly_zero_passes(f):
     assert tg.gradcheck(f, -0.5)
 
 
-def test_one_argument_may_go_unused_or_be_closed_over_as_well():
+def test_one_argument_may_go_unused_or_be_compared_with_its_own_snapshot():
     w = tg.Tensor(2.0, requires_grad=True)
     assert tg.gradcheck(lambda a, b: w * a, 1.0, 2.0)
-    assert tg.gradcheck(lambda a: w * a, w)
+    assert tg.gradcheck(lambda a: w.detach() * a, w)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +126,23 @@ def test_parameters_are_found_however_they_are_reached(check, path):
 def test_a_loss_that_reaches_no_parameter_is_refused():
     with pytest.raises(ValueError, match="does not depend"):
         nn.gradcheck(nn.MLP([2, 2]), X, Y, loss=lambda p, t: (p.detach() - t) ** 2)
+
+
+def test_a_free_tensor_is_checked_if_listed_and_refused_if_not():
+    net, s = nn.MLP([2, 2], seed=0), tg.Tensor(0.5, requires_grad=True, name="s")
+
+    def loss(p, t):
+        return (p - t) ** 2 * wrong(s)
+
+    with pytest.raises(ValueError, match="the Tensor s, which is tracked"):
+        nn.gradcheck(net, X, Y, loss=loss)
+    with pytest.raises(AssertionError, match="the parameter s "):
+        nn.gradcheck(net, X, Y, loss=loss, parameters=[net, s])
+    assert nn.gradcheck(net, X, Y, loss=loss, parameters=[net])
+
+
+def test_a_stale_weight_is_named():
+    net = nn.MLP([2, 3, 2], seed=0)
+    net.layers[1].weight = net.layers[0].weight.T
+    with pytest.raises(ValueError, match=r"layers\.1\.weight is stale"):
+        nn.gradcheck(net, X, Y)

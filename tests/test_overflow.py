@@ -135,3 +135,27 @@ def test_training_on_an_overflowed_slope_is_refused(f, engine):
 def test_the_engines_agree_when_the_overflowed_slope_is_not_used(f):
     X = [[1, 1], [2, 90], [1, 1], [3, 1]]
     assert_allclose(*(fitted(f, X, engine) for engine in ENGINES), 1e-5)
+
+
+def saturated(x):
+    return -np.log(1 - tg.sigmoid(x))
+
+
+def test_an_underflowed_slope_does_not_absorb_in_the_forward_direction():
+    assert np.isnan(tg.jvp(saturated, (40.0,), (1.0,))[1])
+    tall = tg.jacobian(lambda x: saturated(x * np.linspace(0, 1, 40)))(40.0)
+    assert np.isnan(tall[-1]) and np.isfinite(tall[:30]).all()
+
+
+def test_a_mask_of_minus_infinity_leaves_the_gradient_alone():
+    def f(x, mask):
+        return tg.log_softmax(x + np.array([0, 0, mask, mask]))
+
+    x = np.arange(4.0)
+    assert_allclose(tg.jacobian(f)(x, -np.inf), tg.jacobian(f)(x, -1e4), equal_nan=False)
+
+
+def test_a_derivation_says_why_a_gradient_is_nan():
+    x = tg.Tensor(1000.0, requires_grad=True)
+    assert "An overflow has reached" in tg.explain(np.log1p(np.exp(x))).text()
+    assert "overflow" not in tg.explain(tg.softplus(x)).text()

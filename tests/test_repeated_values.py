@@ -106,3 +106,21 @@ def values_and_top_vector(a):
 )
 def test_what_is_well_defined_is_right(f, a, dtype):
     assert_allclose(tg.grad(f)(a.astype(dtype)), differences(f, a), atol=1e-3, equal_nan=False)
+
+
+@both_dtypes
+@pytest.mark.parametrize("seed", range(10))
+def test_whitening_fewer_rows_than_columns(seed, dtype):
+    x, weights = np.random.default_rng(seed).normal(size=(2, 4, 8))
+
+    def f(x):
+        inverse_root = by_eigh(lambda w: w**-0.5, x.T @ x + 0.1 * np.eye(8, dtype=x.dtype))
+        return np.sum(weights.astype(x.dtype) * (x @ inverse_root))
+
+    assert_allclose(tg.grad(f)(x.astype(dtype)), differences(f, x), atol=2e-3, equal_nan=False)
+
+
+@pytest.mark.parametrize("gap", 10.0 ** np.arange(-15, -6))
+def test_values_that_are_nearly_equal(gap):
+    a = np.diag([1, 1 + gap, 2])
+    assert_right_or_nan(lambda a: np.sum(by_eigh(np.exp, a) * G), a, np.float64)

@@ -150,3 +150,9 @@ def test_a_lesson_draws_the_units_that_are_not_zero(sparse):
     net, x = sparse
     page = nn.lesson(net, [x], [1.0], epochs=0).html
     assert '"weight 0 30 20"' in page
+
+
+def test_the_true_class_is_shown_in_the_gradient_of_a_softmax():
+    z = tg.Tensor(np.linspace(0, 1, 80), requires_grad=True, name="z")
+    true_class = f"{tg.softmax(z.data)[20] - 1:.4g}".replace("-", "−")
+    assert true_class in tg.explain(-tg.log_softmax(z)[20]).text()

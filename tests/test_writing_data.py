@@ -20,13 +20,14 @@ WRITES = {
     "out=": lambda t: np.negative(t.data, out=t.data),
     "another shape": lambda t: setattr(t, "data", np.ones(1, np.float32)),
 }
+HELD = []  # live arrays, as a user might keep them
 every_write = pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-every_size = pytest.mark.parametrize("n", [2, 20, 100])  # each is copied in its own way
+every_size = pytest.mark.parametrize("n", [2, 100])  # each is compared in its own way
 
 
 def twos(n, requires_grad=True, was_read=False):
     tensor = tg.Tensor(np.full((n, n), 2.0), requires_grad=requires_grad)
-    assert not was_read or tensor.data.flags.writeable
+    HELD[:] = [*HELD[-3:], tensor.data] if was_read else HELD
     return tensor
 
 
@@ -90,7 +91,8 @@ def test_a_pull_is_that_of_the_forward_pass(write, tracked, target):
 
 def test_a_loop_does_not_copy_a_weight_at_each_step():
     w, h = twos(200, was_read=True), np.zeros(200)
-    w.data[0, 0] = np.nan
+    alias = w.data
+    alias[0, 0] = np.nan
     tracemalloc.start()
     for _ in range(1000):
         h = w.T @ h
@@ -169,10 +171,35 @@ def test_a_graph_is_shown_as_it_was_computed(write, show):
     assert show(loss) == before
 
 
-@pytest.mark.parametrize("show", [tg.explain, tg.draw])
-def test_a_tensor_with_two_values_in_one_graph_is_not_shown_with_one(show):
+def test_a_tensor_with_two_values_in_one_graph_is_shown_with_both():
     w = tg.Tensor(2.0, requires_grad=True, name="w")
     cube = w**3
-    w.data -= 1
-    with pytest.raises(ValueError, match="w has two values"):
-        show(cube + w)
+    w.data += 5
+    total = cube + w**2
+    text = tg.explain(total).text()
+    assert all(line in text for line in ("w₁ = 2", "w₂ = 7", "2³ = 8", "7² = 49", "= 12", "= 14"))
+    assert ">2<" in (svg := tg.draw(total).svg()) and ">7<" in svg
+
+
+@pytest.mark.parametrize("value", [3, 3.0, [3], np.array([3]), np.int32(3), tg.Tensor([3.0])])
+def test_what_is_assigned_becomes_an_array_of_floats(value):
+    w = tg.Tensor([2.0], requires_grad=True)
+    w.data = value
+    (w * w / 4).backward()
+    assert type(w.data) is np.ndarray and w.dtype == float and w.grad == 1.5
+
+
+@pytest.mark.parametrize("keep", [lambda a: a[1:], lambda a: np.asarray(memoryview(a))[1:]])
+def test_a_view_of_the_live_array_stays_live_and_out_of_graphs(keep):
+    w = twos(2)
+    view = keep(w.data)
+    cubes = np.sum(w**3)
+    view[...] = 0
+    cubes.backward()
+    assert (w.grad == 12).all() and np.sum(w).item() == 4
+
+
+def test_an_updated_table_is_shared_with_graphs_again():
+    table = twos(100)
+    table.data -= 1
+    assert table[0].given[0] is table.current

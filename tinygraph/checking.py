@@ -17,6 +17,7 @@ from tinygraph.values import as_array
 
 _STEP = 1e-4
 _SEED = -1.5  # not 1, or a closure that forgets its upstream gradient would pass
+_ADVICE = "Compute it from the arguments; for a network's parameters, use nn.gradcheck."
 
 
 def gradcheck(
@@ -69,10 +70,10 @@ def gradcheck(
         first = result(stand_ins)
     with no_grad():
         outputs = list(names(map_arrays(_in_float64, first), "the result"))
-        moves = check(flat, outputs).any(axis=0)
-        read = logbook.sources(flatten(first))
-        used = [x in read or s.any() for x, s in zip(stand_ins, pieces(moves, stand_ins))]
-        _refuse_unused({i: args[i] for i in chosen}, used, read)
+        sources = logbook.sources(flatten(first))
+        _refuse_originals({i: args[i] for i in chosen}, stand_ins, sources)
+        if not check(flat, outputs).any():
+            _refuse_unrelated(stand_ins, sources, logbook.sources(list(logbook.entries)))
         if order == 2:
             # Curved, so that the closures are differentiated by their upstream gradients too.
             centre = unwrap(flat(Tensor(point))) + 2 + np.sin(np.arange(len(outputs)))
@@ -82,21 +83,29 @@ def gradcheck(
     return True
 
 
-def _refuse_unused(arguments: dict[int, Any], used: list[bool], read: set[Tensor]) -> None:
-    """Refuse a check of 0 against 0. One argument of several may well be of no use to `f`."""
-    advice = "Compute it from the arguments; for a network's parameters, use nn.gradcheck."
-    originals = {id(x) for tensor in read for x in (tensor, tensor.current)}
+def _refuse_originals(
+    arguments: dict[int, Any], stand_ins: list[Tensor], sources: set[Tensor]
+) -> None:
+    """Refuse an `f` that reaches the very Tensor that it was to take as an argument."""
+    originals = {id(x): tensor for tensor in sources for x in (tensor, tensor.current)}
     given = [(i, x) for i, nest in arguments.items() for x in flatten(nest)]
-    for (i, x), is_used in zip(given, used):
-        if not is_used and isinstance(x, (Tensor, np.ndarray)) and id(x) in originals:
+    for (i, x), stand_in in zip(given, stand_ins):
+        original = originals.get(id(x))
+        if original is not None and (original.requires_grad or stand_in not in sources):
             raise ValueError(
-                f"The result of f does not depend on its argument {i}: f reads the original by "
-                f"another route, such as a closure, so its gradient is not checked. {advice}"
+                f"f reads the original of its argument {i} by another route, such as a closure. "
+                f"That part of the result does not depend on the argument, so would go unchecked. "
+                f"{_ADVICE}"
             )
-    if not any(used):
+
+
+def _refuse_unrelated(stand_ins: list[Tensor], sources: set[Tensor], read: set[Tensor]) -> None:
+    """Given that all derivatives are 0: refuse unless `f` is a constant function of its own."""
+    uses_others = any(x.requires_grad for x in sources)
+    if sources.isdisjoint(stand_ins) and (uses_others or read.isdisjoint(stand_ins)):
         raise ValueError(
             "The result of f does not depend on the arguments being checked, so this would "
-            f"compare 0 with 0. {advice}"
+            f"compare 0 with 0. {_ADVICE}"
         )
 
 
@@ -157,6 +166,11 @@ def compare(
                 break
 
     if wrong := np.count_nonzero(excess > 1):
+        if not np.array_equal(value, _in_float64(f(point)), equal_nan=True):
+            raise ValueError(
+                "Two calls at the same point gave different results, so finite differences mean "
+                "nothing. Draw any random numbers beforehand, and hold counters still."
+            )
         i, j = divmod(int(np.argmax(excess)), shape[1])
         raise AssertionError(
             f"The derivative of {outputs[i]} by {inputs[j]} is {found[i, j]:.8g} by autodiff but "

@@ -91,12 +91,21 @@ def _share(node: Tensor, position: int, closure: Function, g: Value, y: Value) -
 
 
 def _needs_lost_numbers(node: Any, position: int, upstream: Value, lost: Value) -> Value:
-    """Where a closure's answer changes once infinite inputs and lost outputs are unknown (NaN)."""
-    unknown = [np.where(np.isinf(x), np.nan, x) if np.isinf(x).any() else x for x in node.given]
+    """Where a closure's answer changes once the numbers that left the range are back inside."""
+    inputs = [_in_range(x, np.isinf(x), size) for size, x in enumerate(node.given, 1)]
     try:
-        closure = node.op.rule(*unknown, **(node.options or {}))[1 + position]
-        doubtful = closure(upstream, np.where(lost, np.nan, node.output))
-    except (ValueError, AssertionError):  # a rule that refuses NaN has its own way with infinity
-        return False
+        output, *closures = node.op.rule(*inputs, **(node.options or {}))
+        doubtful = closures[position](upstream, _in_range(output, lost & (output == node.output)))
+    except ValueError:  # as when a matrix has become singular
+        return True
     known = node.closures[position](upstream, node.output)
     return (doubtful != known) & ~np.isinf(known)
+
+
+def _in_range(x: Value, lost: Value, size: int = 1) -> Value:
+    """`x` with a huge number for each `lost` infinity and a tiny one for each 0, no two alike."""
+    if not np.any(lost):
+        return x
+    x = np.asarray(x)
+    huge = np.finfo(x.dtype).max ** 0.4 * np.linspace(size, size + 0.9, x.size).reshape(x.shape)
+    return np.where(lost, np.where(x == 0, 1 / huge, np.sign(x) * huge), x).astype(x.dtype)

@@ -1,29 +1,33 @@
 """Why writing to `.data` never changes a graph: users and graphs never hold the same array.
 
-A Tensor's array goes to graphs as it is, at no cost, until `.data` is first read or set. From
-then on the Tensor has a live array for the user, and graphs get snapshots of that.
+Reading `.data` lends the array to the user, after a copy if a graph holds it. While the user
+keeps that array, or a view of it, graphs get snapshots. Once they let go, it is shared again.
 """
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 from numpy import may_share_memory, ndarray
 
 from tinygraph.operand import Operand, Value
-
-_SMALL = 256  # elements; up to this, a new copy is quicker than a look at the last one
+from tinygraph.values import as_array
 
 
 def _no_snapshot() -> None:
     return None
 
 
-def _is_writable(x: Value) -> bool:
-    return isinstance(x, ndarray) and x.flags.writeable
+def _references(owner: Any) -> int:
+    return sys.getrefcount(owner.current)
+
+
+_OWNER_ALONE = _references(SimpleNamespace(current=object()))
 
 
 class Stored(Operand):
@@ -32,7 +36,7 @@ class Stored(Operand):
     __slots__ = ("current", "snapshot")
 
     current: Value  # the values now, for the library to read and not to write
-    snapshot: Callable[[], Value] | None  # once `current` is live: the copy that graphs still hold
+    snapshot: Callable[[], Value] | None  # while `current` is lent: the copy that graphs still hold
 
     shape: Any = property(attrgetter("current.shape"))
     dtype: Any = property(attrgetter("current.dtype"))
@@ -40,26 +44,38 @@ class Stored(Operand):
     @property
     def data(self) -> Value:
         """The live array. Changes to it reach later operations, and not earlier ones."""
-        if self.snapshot is None and _is_writable(self.current):
-            self.data = self.current.copy("K")
+        if self.snapshot is None and type(self.current) is ndarray and self.current.flags.writeable:
+            if self._is_held_elsewhere():
+                self.current = self.current.copy("K")
+            self.snapshot = _no_snapshot
         return self.current
 
     @data.setter
-    def data(self, array: Value) -> None:
-        self.current = array
+    def data(self, values: Value) -> None:
+        if values is not self.current:
+            values = values.data.copy() if isinstance(values, Stored) else values
+            is_alike = type(values) is ndarray and values.dtype == self.dtype
+            self.current = values if is_alike else as_array(values)
         self.snapshot = _no_snapshot
+
+    def _is_held_elsewhere(self) -> bool:
+        """Whether anything else can reach the array's memory. A view refers to its base."""
+        return _references(self) > _OWNER_ALONE or self.current.base is not None
+
+    def is_lent(self) -> bool:
+        """Whether the user can still write to `current`."""
+        if not (isinstance(self.current, ndarray) and self._is_held_elsewhere()):
+            self.snapshot = None
+        return self.snapshot is not None
 
     def frozen(self) -> Value:
         """The present values, in an array that nobody will write to."""
-        live = self.current
-        if self.snapshot is None or not isinstance(live, ndarray):
-            return live
-        if live.size <= _SMALL:
-            return live.copy("K")
+        if not (self.snapshot and self.is_lent()):
+            return self.current
         # A weight that is used at every step of a loop is copied once, not once for each step.
         copy = self.snapshot()
-        if copy is None or not is_unchanged(live, copy):
-            copy = live.copy("K")
+        if copy is None or not is_unchanged(self.current, copy):
+            copy = self.current.copy("K")
             self.snapshot = weakref.ref(copy)
         return copy
 

@@ -189,7 +189,7 @@ def primitive(rule: Function, *, differentiable: bool = True) -> Function:
             if isinstance(x, Tensor):
                 any_tensor = True
                 tracked = tracked or x.requires_grad
-                if x.snapshot is not None:
+                if x.snapshot is not None and x.is_lent():
                     live += (len(values),)
                 x = x.current
             elif type(x) is not float and type(x) is not int:  # wrapped, they'd promote float32

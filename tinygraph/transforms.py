@@ -40,7 +40,7 @@ def opaque(gradient: Value, *depends_on: Value, name: str) -> Any:
 
 def _as_it_was(x: Value, value: Value) -> Value:
     """`x` in the graph, with the `value` that it had before any change to its `.data`."""
-    if not (isinstance(x, Tensor) and x.snapshot) or is_unchanged(x.current, value):
+    if not isinstance(x, Tensor) or is_unchanged(x.current, value):
         return x
     node = variable(x)
     node.current = node.output = value
@@ -153,6 +153,16 @@ class _Call:
             return [g * flag.astype(g.dtype) for g in gradients]
         return gradients
 
+    def pull_all(self, vector: Any) -> Any:
+        """The gradient for the argument, given one for the result."""
+        each = [self.pull(i, seed) for i, seed in enumerate(flatten(vector, self.result))]
+        return unflatten(self.argument, [_exported(sum(g[1:], g[0])) for g in zip(*each)])
+
+    def has_overflowed(self, output: int) -> bool:
+        path = self.paths[output]
+        is_known = bool(path) and not isinstance(path[-1].current, Operand)
+        return is_known and overflow.has_overflowed(path, 1)
+
     def value(self) -> Any:
         return map_nested(lambda y: _exported(y if self.nested else y.current), self.result)
 
@@ -223,12 +233,7 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     (array([ 2., 40.]),)
     """
     call = _Call(lambda arguments: f(*arguments), primals)
-
-    def pull(vector: Any) -> Any:
-        each = [call.pull(i, seed) for i, seed in enumerate(flatten(vector, call.result))]
-        return unflatten(call.argument, [_exported(sum(g[1:], g[0])) for g in zip(*each)])
-
-    return call.value(), pull
+    return call.value(), call.pull_all
 
 
 def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -239,10 +244,16 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes primals and tangents as tuples: jvp(f, (x,), (v,)).")
-    value, pull = vjp(f, *primals)
+    call = _Call(lambda arguments: f(*arguments), tuple(primals))
+    value = call.value()
     # u -> uᵀJ is linear, so its own vector-Jacobian product, at any u, is v -> Jv.
-    _, push = vjp(pull, map_nested(lambda y: np.ones(y.shape, y.dtype), value))
-    return value, push(tuple(tangents))[0]
+    _, push = vjp(call.pull_all, map_nested(lambda y: np.ones(y.shape, y.dtype), value))
+    slopes = flatten(push(tuple(tangents))[0])
+    for i, y in enumerate(call.outputs):
+        if call.has_overflowed(i):  # in this direction, a slope that underflowed absorbs it
+            is_lost = ~np.isfinite(y.current) & (unwrap(slopes[i]) == 0)
+            slopes[i] = _exported(slopes[i] * np.where(is_lost, np.nan, 1).astype(y.dtype))
+    return value, unflatten(value, slopes)
 
 
 def _unit_vectors(like: Tensor) -> Iterator[Value]:
@@ -270,6 +281,8 @@ def _by_columns(call: _Call, output: int) -> list[Value] | None:
     is_tall = y.size > 16 + 4 * sum(x.size for x in call.variables)
     is_ours = all(op.__module__.startswith("tinygraph.") and op is not opaque for op in ops)
     if not (is_tall and is_ours) or call.nested or isinstance(y.current, Operand):
+        return None
+    if call.has_overflowed(output):
         return None
     transposed = _Call(lambda u: call.pull(output, u), np.ones(y.shape, y.dtype))
     columns = [

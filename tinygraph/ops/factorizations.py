@@ -98,10 +98,10 @@ def _in_own_basis(g: Value, values: Value, *pulls: Value) -> Value:
     equal = (apart <= 8 * n * eps * np.minimum(sizes, sizes.mT)) | diagonal
     shared = np.where(equal, g_values, 0).sum(-1, keepdims=True) / equal.sum(-1, keepdims=True)
 
-    # Values that are tiny beside the largest are tied too, unless their vectors are told apart.
+    # A gap that is tiny beside the largest value is a tie too, unless the vectors are told apart.
     twist = (pull - pull.mT) / 2
     noise = eps**0.5 * np.abs(plain(pulls)).max((0, -2), initial=0)[..., None, :]
-    close = apart <= 8 * n * eps * sizes.max(-1, keepdims=True, initial=0)
+    close = apart <= max(8 * n * eps, eps**0.75) * sizes.max(-1, keepdims=True, initial=0)
     tied = equal | (close & (np.abs(plain(twist)) < noise + noise.mT))
 
     inner = np.where(diagonal, shared, over(twist, np.where(tied, 0, gaps)))
@@ -119,8 +119,9 @@ def _depends_on_choice(g: Value, pull: Value, noise: Value) -> Value:
     """
     g_values, g_vectors = g[..., :1, :], g[..., 1:_VALUES_USED, :]
     own = np.diagonal(pull, 0, -2, -1)[..., None, :]
-    values_matter = (g_values != 0) | (g_values.mT != 0)
-    mixed, rounding = np.abs(pull) > noise, np.finfo(g.dtype).eps ** 0.5 * np.abs(g_values)
+    rounding = np.finfo(g.dtype).eps ** 0.5 * np.abs(g_values).max(-1, keepdims=True)
+    values_matter = np.maximum(np.abs(g_values), np.abs(g_values.mT)) > rounding
+    mixed = np.abs(pull) > noise
 
     def is_zero(x: Value) -> Value:
         return ~np.any(x, axis=(-2, -1), keepdims=True)
@@ -128,9 +129,8 @@ def _depends_on_choice(g: Value, pull: Value, noise: Value) -> Value:
     one_vector_matters = np.abs(pull - pull.mT) > noise
     both_matter = values_matter & (mixed | (np.abs(own - own.mT) > noise))
     # f is 0, so the vectors were multiplied by 0.
-    vectors_hidden = (np.abs(g_values - g_values.mT) > rounding + rounding.mT) | (
-        values_matter & is_zero(g_vectors)
-    )
+    unequal = np.abs(g_values - g_values.mT) > 2 * rounding
+    vectors_hidden = unequal | (values_matter & is_zero(g_vectors))
     # G's diagonal is 0, so f′ was multiplied by 0.
     values_hidden = is_zero(g_values) & mixed & (np.abs(own) + np.abs(own.mT) <= noise)
     both_used = np.all(g[..., _VALUES_USED:, :1] != 0, axis=-2, keepdims=True)

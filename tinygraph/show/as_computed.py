@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from tinygraph.backward import ancestors
 from tinygraph.operand import Value
 from tinygraph.storage import is_unchanged
 from tinygraph.tensor import Tensor, wrap
 
-_RESULT_FIELDS = ("op", "options", "given", "output", "closures", "blocks")
+_RESULT_FIELDS = ("op", "inputs", "options", "given", "output", "closures", "blocks")
 
 
 def as_computed(root: Tensor) -> Tensor:
-    """`root`, or if a Tensor under it has been updated, the root of a copy from before that."""
+    """`root`, or if a Tensor under it has been updated, the root of a copy from before that.
+
+    A Tensor that was updated between two of its uses becomes one Tensor for each of its values.
+    """
     results = [node for node in ancestors(root) if node.inputs]
-    values: dict[Tensor, Value] = {node: node.output for node in results}
-    for node in results:
-        for x, value in zip(node.inputs, node.given):
-            if isinstance(x, Tensor) and not is_unchanged(values.setdefault(x, value), value):
-                raise ValueError(
-                    f"The Tensor {x.name or f'of shape {x.shape}'} has two values in this graph, "
-                    "since its .data was changed in the middle. Compute the result again."
-                )
-    if all(is_unchanged(x.current, value) for x, value in values.items()):
+    uses = (
+        use for node in results for use in zip((*node.inputs, node), (*node.given, node.output))
+    )
+    if all(is_unchanged(x.current, value) for x, value in uses if isinstance(x, Tensor)):
         return root
 
-    copies = {x: wrap(value) for x, value in values.items()}
-    for x, copy in copies.items():
-        copy.name, copy.grad, copy.requires_grad = x.name, x.grad, x.requires_grad
-        copy.serial = x.serial
+    copies: dict[Tensor, list[Tensor]] = defaultdict(list)
+
+    def copy_of(x: Value, value: Value) -> Value:
+        if not isinstance(x, Tensor):
+            return x
+        earlier = copies[x]
+        if earlier and is_unchanged(earlier[-1].current, value):
+            return earlier[-1]
+        copy = wrap(value)
+        copy.name, copy.requires_grad, copy.serial = x.name, x.requires_grad, x.serial
+        for field in _RESULT_FIELDS if x.inputs else ():
+            setattr(copy, field, getattr(earlier[0] if earlier else x, field))
+        earlier.append(copy)
+        return copy
+
     for node in results:
-        for field in _RESULT_FIELDS:
-            setattr(copies[node], field, getattr(node, field))
-        copies[node].inputs = tuple(copies[x] if isinstance(x, Tensor) else x for x in node.inputs)
-    return copies[root]
+        copy_of(node, node.output).inputs = tuple(map(copy_of, node.inputs, node.given))
+    for x, (copy, *later) in copies.items():
+        copy.grad = None if later else x.grad  # which is the sum over all its values
+    return copies[root][0]

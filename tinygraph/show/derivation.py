@@ -12,6 +12,7 @@ import sympy
 
 from tinygraph.backward import ancestors, backpropagate, sweep
 from tinygraph.operand import Value
+from tinygraph.overflow import has_overflowed
 from tinygraph.show.as_computed import as_computed
 from tinygraph.show.symbolic import typeset as t
 from tinygraph.show.symbolic.arrays import (
@@ -164,6 +165,11 @@ class _Graph:
             parts.append(
                 " For arrays that is a vector-Jacobian product, with the shape of its node, and "
                 "powers and division go element by element."
+            )
+        if has_overflowed(self.nodes, self.gradients[root]):
+            parts.append(
+                " An overflow has reached the result, so a gradient that depends on the number "
+                "that was lost is NaN, whatever its formula gives."
             )
         written = "".join(step.right[0].text for step in steps)
         if legend := [meaning for mark, meaning in _LEGEND.items() if mark in written]:

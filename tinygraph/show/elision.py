@@ -42,7 +42,8 @@ def shown_indices(count: int, most: int, keep: Iterable[int] = ()) -> list[int |
 def telling(values: Value, shown: Shown) -> list[tuple[int, ...]]:
     """The places of the hidden entries that a reader would not expect from those shown.
 
-    They are a NaN or an infinity, a break in a run of one number, and a far larger number.
+    They are a NaN or an infinity, a break in a run of one number, a far larger number, and the
+    one number of its sign.
 
     >>> telling(np.array([0, 0, np.nan, 7, 0]), [[0, 1, None, 4]])
     [(2,), (3,)]
@@ -65,6 +66,10 @@ def telling(values: Value, shown: Shown) -> list[tuple[int, ...]]:
         found += [distances.argmax()] if distances.any() else []
     elif max(-low, high) / _FAR_LARGER > np.abs(seen).max():
         found.append(np.abs(values).argmax())
+    elif (
+        0 < np.count_nonzero(odd := np.sign(values) == -np.sign(usual)) < 2 and not odd[grid].any()
+    ):
+        found.append(odd.argmax())  # as the true class is, in the gradient of a softmax
     return [tuple(map(int, np.unravel_index(place, values.shape))) for place in found]
 
 
