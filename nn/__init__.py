@@ -17,7 +17,7 @@ export_lazily(
         "training.second_order": "LBFGS LevenbergMarquardt",
         "training.fit": "fit",
         "training.guards": "NonFiniteError",
-        "checking": "gradcheck",
+        "training.gradcheck": "gradcheck",
         "history": "History",
         "estimators": "MLPClassifier MLPRegressor",
         "saving": "save load",

@@ -1,7 +1,6 @@
 # What type checkers and editors see of the names that __init__.py loads on first use.
 from nn import activations as activations, losses as losses, textbook as textbook
 from nn.backprop import Signals as Signals, signals as signals
-from nn.checking import gradcheck as gradcheck
 from nn.estimators import MLPClassifier as MLPClassifier, MLPRegressor as MLPRegressor
 from nn.history import History as History
 from nn.layers import MLP as MLP, Dense as Dense, hidden_sizes as hidden_sizes
@@ -38,5 +37,6 @@ from nn.show.plots import (
     plot_predictions as plot_predictions,
 )
 from nn.training.fit import fit as fit
+from nn.training.gradcheck import gradcheck as gradcheck
 from nn.training.guards import NonFiniteError as NonFiniteError
 from nn.training.second_order import LBFGS as LBFGS, LevenbergMarquardt as LevenbergMarquardt

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nn.checks import choice
-from tinygraph import relu, sigmoid, softmax, softplus
+from tinygraph import Tensor, relu, sigmoid, softmax, softplus
 from tinygraph.operand import Function, Value
+from tinygraph.ops.activations import softmax_primitive
+from tinygraph.ops.arithmetic import tanh
+from tinygraph.ops.indexing import getitem
+from tinygraph.ops.shapes import reshape
 
 Activation: TypeAlias = str | Function
 
@@ -57,6 +61,15 @@ RANGES: dict[str | None, tuple[float, float]] = {
 }
 
 
+_PRIMITIVES: dict[Any, str] = {
+    sigmoid: "sigmoid",
+    tanh: "tanh",
+    relu: "relu",
+    softplus: "softplus",
+    softmax_primitive: "softmax",
+}
+
+
 def find_activation(activation: Activation, argument: str = "activation") -> Function:
     if callable(activation):
         return activation
@@ -67,6 +80,13 @@ def built_in_name(activation: Activation) -> str | None:
     """The name in ACTIVATIONS, or None for a user's own function, whatever that is called."""
     function = find_activation(activation)
     return next((name for name, ours in ACTIVATIONS.items() if ours is function), None)
+
+
+def made_by(output: Tensor) -> str | None:
+    """The name of the built-in activation whose primitive made `output`, before any reshaping."""
+    while output.inputs and output.op in (getitem, reshape):
+        output = output.inputs[0]
+    return _PRIMITIVES.get(output.op)
 
 
 def activation_name(activation: Activation) -> str:

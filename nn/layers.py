@@ -159,6 +159,7 @@ class MLP(Module):
         return [self.layers[0].inputs, *(layer.outputs for layer in self.layers)]
 
     def forward(self, x: Value) -> Value:
+        x = in_order("X", x, self._fitted_columns[0])
         for layer in self.layers:
             x = layer(x)
         return x
@@ -174,7 +175,8 @@ class MLP(Module):
 
     def predict(self, X: Any) -> Array:
         """The outputs for the rows of `X` (or for one example) as an array, with no graph."""
-        x = as_numbers("X", in_order("X", X, self.input_columns), self.layers[0].weight.dtype)
+        X = in_order("X", X, self._fitted_columns[0])
+        x = as_numbers("X", X, self.layers[0].weight.dtype)
         if x.ndim == 1 and self.inputs != 1:
             return np.asarray(self.predict(x[None])[0])
         x = x[:, None] if x.ndim == 1 else x

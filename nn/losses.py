@@ -15,13 +15,13 @@ import numpy as np
 import tinygraph as tg
 from nn.checks import positive_number
 from tinygraph.operand import Function, Value
-from tinygraph.ops.activations import _softmax
+from tinygraph.ops.activations import softmax_primitive
 from tinygraph.tensor import unwrap
 from tinygraph.values import as_array
 
 LOSSES: dict[str, Function] = {}
 TAO_MIN_ROWS = 16
-_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", _softmax: "categorical"}
+_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", softmax_primitive: "categorical"}
 
 
 def _loss(formula: Function) -> Function:

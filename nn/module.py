@@ -27,15 +27,17 @@ class Module:
 
     inputs: int | None = None  # the numbers of columns in and out, where they are known
     outputs: int | None = None
-    input_columns: list[str] | None = None  # their labels, once it is fitted on data frames
-    target_columns: list[str] | None = None
+    _fitted_columns: tuple[Any, Any] = None, None  # the labels of X and Y, if they were frames
 
     def forward(self, x: Value) -> Value:
         raise NotImplementedError(f"{type(self).__name__} needs a forward(self, x) method.")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Value:
-        if self.input_columns and args:
-            args = in_order("X", args[0], self.input_columns), *args[1:]
+        if labels := self._fitted_columns[0]:
+            if args:
+                args = in_order("X", args[0], labels), *args[1:]
+            elif len(kwargs) == 1:
+                kwargs = {name: in_order("X", x, labels) for name, x in kwargs.items()}
         first = next_serial()
         result = self.forward(*args, **kwargs)
         if isinstance(result, Tensor) and result.serial > first:
@@ -62,7 +64,7 @@ class Module:
 
     def predict(self, X: Any) -> Array:
         """The outputs for the rows of `X` as an array, with no graph."""
-        x = as_numbers("X", in_order("X", X, self.input_columns), float_type(self))
+        x = as_numbers("X", in_order("X", X, self._fitted_columns[0]), float_type(self))
         with no_grad():
             return np.array(unwrap(self(wrap(x[:, None] if x.ndim == 1 else x))))
 
@@ -71,10 +73,18 @@ def by_name(net: Any, X: Any, Y: Any = None, prefix: str = "") -> tuple[Any, Any
     """X and Y with their columns in the order that `net` was fitted on, if it is a Module."""
     if not isinstance(net, Module):
         return X, Y
-    return (
-        in_order(prefix + "X", X, net.input_columns),
-        in_order(prefix + "Y", Y, net.target_columns),
-    )
+    inputs, targets = net._fitted_columns
+    return in_order(prefix + "X", X, inputs), in_order(prefix + "Y", Y, targets)
+
+
+def fitted_columns(net: Module) -> tuple[Any, Any]:
+    """The column labels of the X and Y that `net` was fitted on. Each is None for an array."""
+    return net._fitted_columns
+
+
+def keep_columns(net: Module, inputs: list[str] | None, targets: list[str] | None) -> None:
+    if inputs or targets:
+        vars(net)["_fitted_columns"] = inputs, targets  # even if it is a frozen dataclass
 
 
 def float_type(module: Module) -> np.dtype[Any]:

@@ -26,9 +26,16 @@ _PREDICTION_NAMES = {
 }
 
 
+def _called(function: Any) -> Any:
+    """`function`, or the method that takes a Module's arguments."""
+    if isinstance(function, functools.partial):
+        return functools.partial(_called(function.func), *function.args, **function.keywords)
+    return function.forward if inherits(function, Module, "__call__") else function
+
+
 def _parameters(function: Function) -> list[Parameter]:
     """A function's own parameters, or those of what it wraps if it only passes `*args` on."""
-    function = function.forward if isinstance(function, Module) else function
+    function = _called(function)
     own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
     passes_on = own and own[0].kind is Parameter.VAR_POSITIONAL
     return list(inspect.signature(function).parameters.values()) if passes_on else own
@@ -46,16 +53,15 @@ class Loss:
             self.formula, self.settings = self.function.func, self.function.keywords
         self.name: str = getattr(self.formula, "__name__", type(self.formula).__name__)
         self.is_ours = any(self.formula is ours for ours in losses.LOSSES.values())
+        quantile = self.settings.get("quantile", 0) if self.formula is losses.pinball else 0
+        self.has_several_quantiles = np.ndim(quantile) > 0
 
         parameters = _parameters(self.function)
         self.net_input = next((p for p in parameters if p.name == "net_input"), None)
         # Keras and scikit-learn write (y_true, y_pred).
         is_prediction = [p.name in _PREDICTION_NAMES for p in parameters[:2]]
-        self._prediction_second = parameters[1] if is_prediction == [False, True] else None
-
-    @property
-    def has_several_quantiles(self) -> bool:
-        return self.formula is losses.pinball and np.ndim(self.settings.get("quantile", 0)) > 0
+        self._is_reversed = is_prediction == [False, True]
+        self._keywords = [p.name for p in parameters[:2] if p.kind is Parameter.KEYWORD_ONLY]
 
     @property
     def needs_whole_batch(self) -> bool:
@@ -70,11 +76,10 @@ class Loss:
                 "The loss takes net_input, which only nn.MLP and nn.Dense can supply. "
                 "For your own Module, write objective=f(net, x, y)."
             )
-        if (second := self._prediction_second) is None:
-            return self.function(prediction, target, **named)
-        if second.kind is Parameter.KEYWORD_ONLY:
-            return self.function(target, **{second.name: prediction}, **named)
-        return self.function(target, prediction, **named)
+        pair = [target, prediction] if self._is_reversed else [prediction, target]
+        for name in reversed(self._keywords):
+            named[name] = pair.pop()
+        return self.function(*pair, **named)
 
 
 def per_row(result: Value, rows: int | None) -> Tensor:
@@ -177,6 +182,13 @@ class Objective:
         return z, last.activate(z)
 
     def _loss_of(self, prediction: Value, y: Value, z: Value) -> Value:
+        if self.loss.has_several_quantiles:
+            count, outputs = np.shape(self.loss.settings["quantile"])[-1], prediction.shape[-1]
+            if count not in (1, outputs):
+                raise ValueError(
+                    f"pinball has {count} quantiles, but the network has {outputs} output(s): "
+                    "give it one output for each."
+                )
         if prediction.shape == y.shape:
             return self.loss(prediction, y, z)
         # A user's loss, or pinball with several quantiles, may well mean the shapes to differ.
@@ -197,10 +209,12 @@ class Objective:
             raise ValueError(mismatch)
         return result
 
-    def _values(self, x: Value, y: Value, *, must_match_rows: bool) -> Tensor:
+    def _values(self, x: Value, y: Value, seen: Function | None, must_match_rows: bool) -> Tensor:
         if self.custom is not None:
             return per_row(self.custom(self.net, x, y), len(x) if must_match_rows else None)
         z, prediction = self._forward(x)
+        if seen:
+            seen(prediction)
         prediction = prediction[:, None] if prediction.ndim == 1 else prediction
         return per_row(self._loss_of(prediction, y, z), len(x))
 
@@ -215,9 +229,11 @@ class Objective:
         """Whether each row's loss is known to be the same whatever other rows it comes with."""
         return self.is_built_in and not self.loss.needs_whole_batch
 
-    def error(self, x: Value, y: Value, weights: Value = None) -> Tensor:
-        """The mean over the rows of the loss."""
-        values = self._values(x, y, must_match_rows=weights is not None)
+    def error(
+        self, x: Value, y: Value, weights: Value = None, *, seen: Function | None = None
+    ) -> Tensor:
+        """The mean over the rows of the loss. `seen` is called with the prediction."""
+        values = self._values(x, y, seen, must_match_rows=weights is not None)
         if weights is not None:
             if values.ndim == 0:
                 raise ValueError(

@@ -19,7 +19,7 @@ import safetensors.numpy
 from nn.activations import ACTIVATIONS, Activation, find_activation
 from nn.data import Array
 from nn.layers import MLP, Dense
-from nn.module import Module
+from nn.module import Module, fitted_columns, keep_columns
 from tinygraph.files import write_atomically
 from tinygraph.operand import Function
 from tinygraph.tensor import Tensor
@@ -69,8 +69,8 @@ def save(
     text = json.dumps(architecture)
     metadata = {"format": FORMAT, "version": str(VERSION), "architecture": text}
     metadata["checksum"] = _checksum(text, arrays)
-    if net.input_columns or net.target_columns:
-        columns = json.dumps({role: getattr(net, role) for role in _COLUMNS})
+    if any(fitted_columns(net)):
+        columns = json.dumps(dict(zip(_COLUMNS, fitted_columns(net))))
         _parsed_columns(columns)
         metadata |= {"columns": columns, "columns_checksum": _checksum(columns, {})}
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
@@ -89,7 +89,7 @@ def load(path: str | os.PathLike[str], activations: Mapping[str, Function] | Non
     try:
         architecture, arrays, columns = _read(path)
         net = _build(architecture, arrays, activations or {})
-        vars(net).update(columns)
+        keep_columns(net, *map(columns.get, _COLUMNS))
         return net
     except ValueError as error:
         raise ValueError(f"Can't load {os.fspath(path)!r}: {error}.") from None
@@ -124,7 +124,7 @@ def _check_is_like(plain: Module, part: Any) -> None:
             f"nn.save holds nn.MLP and nn.Dense only: the code of {type(part).__name__} "
             f"would be lost. {_USE_PICKLE}"
         )
-    if added := sorted(vars(part).keys() - vars(plain).keys() - _COLUMNS.keys()):
+    if added := sorted(vars(part).keys() - vars(plain).keys() - {"_fitted_columns"}):
         raise ValueError(f"nn.save would lose the added attributes {added}. {_USE_PICKLE}")
 
 

@@ -21,7 +21,10 @@ import warnings
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.linalg
+import scipy.sparse
 import scipy.special
 import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
@@ -293,13 +296,45 @@ def hiding_a_read(rng):
     return loss, nothing
 
 
+def mask_for_each_epoch(rng):
+    epoch = [0]
+    mask = functools.cache(lambda epoch: rng.random(2) > 0.3)
+    callbacks = [lambda net, history: bump_item(epoch) and None]
+    return {"loss": scaled_by(lambda: mask(epoch[0])), "callbacks": callbacks}, rng.random
+
+
+def noise_for_each_size(rng):
+    noise = functools.cache(lambda rows: rng.random((rows, 1)))
+    return (lambda p, t: noise(len(p)) * (p - t) ** 2), rng.random
+
+
+def reading(optimizer, read):
+    def make(rng):
+        own = optimizer()
+        return {"optimizer": own, "loss": scaled_by(lambda: 1 + read(own))}, nothing
+
+    return make
+
+
+def mean_moment(adam):
+    return np.mean([state[0].sum() for state in adam.state.values()])
+
+
+FRAME, UNIFORM = pd.DataFrame(X), scipy.stats.uniform()
 EFFECTS = {
+    "cached by epoch": (mask_for_each_epoch, "random numbers"),
+    "cached by size": (noise_for_each_size, "random numbers"),
+    "adapted rate": (reading(nn.AdaptiveRate, lambda own: own.lr), "`lr` of AdaptiveRate"),
+    "moments": (reading(nn.Adam, mean_moment), "`state` of Adam"),
+    "frame": (drawing(lambda rng: 1 / len(FRAME)), "`FRAME`, of type DataFrame"),
+    "scipy.sparse": (drawing(lambda rng: 0 * scipy.sparse.random(2, 2, 1).sum()), "random numbers"),
+    "frozen distribution": (drawing(lambda rng: UNIFORM.rvs()), "random"),
     "dropout": (dropout, "random numbers from `rng`"),
     "branch": (branch, "random numbers"),
     "np.random": (drawing(lambda rng: np.random.rand()), "random numbers"),
     "np.random by name": (drawing(lambda rng, f="rand": getattr(np.random, f)()), "random numbers"),
     "random": (drawing(lambda rng: random.random()), "random numbers"),
-    "scipy.stats": (drawing(lambda rng: scipy.stats.uniform.rvs()), ""),
+    "scipy.stats": (drawing(lambda rng: scipy.stats.uniform.rvs()), "random numbers"),
     "spawn": (drawing(lambda rng: rng.spawn(1)[0].random()), "spawn"),
     "no seed": (drawing(lambda rng: 0 * np.random.default_rng().random()), "random numbers"),
     "no seed, stdlib": (drawing(lambda rng: 0 * random.Random().random()), "random numbers"),
@@ -422,7 +457,19 @@ def size_of(p):
         return 1 + np.abs(p)
 
 
+def hushed(p, t):
+    with warnings.catch_warnings(action="ignore"):
+        return (p - t) ** 2
+
+
 PURE = {
+    "catch_warnings": lambda rng: hushed,
+    "toeplitz": lambda rng: scaled_by(lambda: scipy.linalg.toeplitz([1, 0.5]).mean()),
+    "expm": lambda rng: scaled_by(lambda: scipy.linalg.expm(-np.eye(2)).sum()),
+    "logsumexp": lambda rng: scaled_by(lambda: scipy.special.logsumexp([0, 0.5])),
+    "comb": lambda rng: scaled_by(lambda: scipy.special.comb(3, 2, exact=True)),
+    "quantile": lambda rng: scaled_by(lambda: scipy.stats.norm.ppf(0.9)),
+    "fixed rate": lambda rng: reading(nn.SGD, lambda own: own.lr)(rng)[0],
     "local list": lambda rng: local_list,
     "seeded": lambda rng: scaled_by(lambda: np.random.default_rng(3).random()),
     "seeded, stdlib": lambda rng: scaled_by(lambda: random.Random(3).random()),

@@ -170,6 +170,11 @@ class Shortfall(nn.Module):
         return shortfall(outputs, labels)
 
 
+class Called(nn.Module):
+    def __call__(self, y_true, y_pred, net_input):
+        return shortfall(net_input, y_true) + 0 * y_pred
+
+
 def passing_on(function):
     return functools.wraps(function)(lambda *args: function(*args))
 
@@ -186,7 +191,10 @@ def swapped_by_hand(function):
         lambda y, *, yhat: shortfall(yhat, y),
         lambda target, preds, net_input: shortfall(net_input, target) + 0 * preds,
         functools.partial(lambda scale, t, predictions: scale * shortfall(predictions, t), 1),
+        lambda *, y_true, y_pred: shortfall(y_pred, y_true),
         Shortfall(),
+        functools.partial(Shortfall()),
+        Called(),
         Shortfall().method,
         passing_on(Shortfall().method),
         swapped_by_hand(Shortfall().method),
@@ -199,3 +207,8 @@ def test_the_prediction_goes_to_the_parameter_that_is_named_for_it(loss):
     net = nn.MLP([1, 1], output="linear")
     assert_allclose(nn.fit(net, [0], [1], loss=loss, epochs=1).loss, 0.9)
     assert_allclose(nn.signals(net, [0], [1], loss=loss).g, 0.9)
+
+
+def test_several_quantiles_need_an_output_each():
+    with pytest.raises(ValueError, match="3 quantiles, but the network has 1 output"):
+        nn.fit(nn.MLP([1, 1]), [0], [1], loss=nn.pinball(quantile=[0.1, 0.5, 0.9]))

@@ -1,6 +1,7 @@
 """`fit` trains what was meant, on the columns that were meant, or says why it can't."""
 
 import copy
+import dataclasses
 import pickle
 import warnings
 
@@ -12,6 +13,7 @@ from support import ENGINES, flat, table
 
 import nn
 import tinygraph as tg
+from nn.module import fitted_columns
 
 pytestmark = pytest.mark.filterwarnings("error")
 both_engines = pytest.mark.parametrize("engine", ENGINES)
@@ -311,6 +313,22 @@ def test_targets_out_of_the_outputs_reach_get_a_warning(loss, output, targets):
     assert [warning.filename for warning in said] == [__file__]
 
 
+class Ending(nn.Module):
+    def __init__(self, end):
+        self.layer, self.end = nn.Dense(3, 1, "linear", seed=0), end
+
+    def forward(self, x):
+        return self.end(self.layer(x))
+
+
+@pytest.mark.parametrize("loss", ["squared_error", lambda p, t: (p - t) ** 2])
+@pytest.mark.parametrize("end", [tg.sigmoid, np.tanh, lambda z: tg.relu(z)[:, 0]])
+def test_a_module_of_ones_own_gets_the_warning(end, loss):
+    with pytest.warns(match='output="linear"'):
+        nn.fit(Ending(end), X, -2 * Y[:, 0], loss=loss, epochs=1)
+    nn.fit(Ending(lambda z: -2 * end(z)), X, -2 * Y[:, 0], loss=loss, epochs=1)
+
+
 @pytest.mark.parametrize(
     ("outputs", "output", "targets", "loss"),
     [
@@ -323,6 +341,18 @@ def test_targets_out_of_the_outputs_reach_get_a_warning(loss, output, targets):
 )
 def test_other_targets_get_none(outputs, output, targets, loss):
     assert nn.fit(nn.MLP([3, outputs], output=output), X, targets, loss=loss, epochs=1).loss
+
+
+def test_a_lesson_does_not_train_around_a_free_tensor():
+    s = tg.Tensor(0.0, requires_grad=True, name="s")
+    with pytest.raises(ValueError, match="would change s,"):
+        nn.lesson(nn.MLP([3, 3]), X, Y, losses=[lambda p, t: (p - t) ** 2 * np.exp(-s) + s])
+
+
+def test_rates_by_layer_name_a_parameter_that_is_in_none():
+    net, s = nn.MLP([3, 3]), tg.Tensor(0.0, requires_grad=True, name="s")
+    with pytest.raises(ValueError, match=r"the parameter s is not in net\.layers"):
+        nn.fit(net, X, Y, parameters=[net, s], optimizer=nn.SGD([0.1]))
 
 
 # Data frames.
@@ -342,12 +372,14 @@ def test_columns_are_read_by_name(make, frame):
     for x in reordered[0], X, pd.DataFrame(X):
         assert_array_equal(net.predict(x), plain.predict(X))
     assert_allclose(net(reordered[0]).data, plain(X).data)
+    assert_allclose(net(x=reordered[0]).data, plain(X).data)
     assert_array_equal(net.predict(reordered[0].iloc[0]), plain.predict(X[0]))
 
 
 def test_what_is_shown_reads_columns_by_name():
     net, x, y = nn.MLP([3, 3]), FRAME.iloc[:, ::-1], TARGETS.iloc[:, ::-1]
     nn.fit(net, FRAME, TARGETS, epochs=1)
+    assert_array_equal(net.forward(x).data, net(X).data)
     assert_array_equal(nn.signals(net, x, y).g, nn.signals(net, X, Y).g)
     one, expected = (x.iloc[0], y.iloc[0]), (FRAME.iloc[0], Y[0])
     assert_array_equal(nn.signals(net, *one).g, nn.signals(net, *expected).g)
@@ -361,11 +393,26 @@ def test_a_module_of_ones_own_reads_columns_by_name():
     assert_array_equal(net.predict(FRAME.iloc[:, ::-1]), net.predict(X))
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Choosing(nn.Module):
+    layer: nn.Dense
+    input_columns: np.ndarray
+
+    def forward(self, x):
+        return self.layer(x[:, self.input_columns])
+
+
+def test_keeping_the_labels_leaves_a_modules_own_attributes_alone():
+    net = Choosing(nn.Dense(2, 3), np.array([0, 2]))
+    nn.fit(net, FRAME, Y, epochs=1)
+    assert_array_equal(net.predict(FRAME.iloc[:, ::-1]), net.layer.predict(X[:, [0, 2]]))
+
+
 def test_other_columns_are_refused():
     net, renamed = nn.MLP([3, 3]), FRAME.rename(columns={"b": "z"})
     with pytest.raises(ValueError, match=r"validation X .*lacks \['b'\] and has \['z'\]"):
         nn.fit(net, FRAME, Y, validation=(renamed, Y))
-    assert net.input_columns is None
+    assert fitted_columns(net)[0] is None
     nn.fit(net, FRAME, Y, epochs=1)
     with pytest.raises(ValueError, match=r"lacks \['b'\].*X\.to_numpy"):
         net.predict(renamed)
@@ -377,7 +424,7 @@ def test_a_saved_network_keeps_its_columns(tmp_path):
     nn.save(net, path)
     for twin in nn.load(path), pickle.loads(pickle.dumps(net)):
         assert_array_equal(twin.predict(FRAME.iloc[:, ::-1]), net.predict(X))
-        assert twin.target_columns == ["u", "v", "w"]
+        assert fitted_columns(twin)[1] == ["u", "v", "w"]
     path.write_bytes(path.read_bytes().replace(b'\\"b\\"', b'\\"z\\"'))
     with pytest.raises(ValueError, match="damaged"):
         nn.load(path)

@@ -14,7 +14,7 @@ from tinygraph.backward import ancestors, backpropagate
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, unwrap
 
-_LIBRARIES = ("tinygraph", "nn", "numpy", "contextlib", "functools")
+_LIBRARIES = ("tinygraph", "nn", "numpy", "scipy", "contextlib", "functools")
 
 
 def is_library(module: Any) -> bool:

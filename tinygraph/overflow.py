@@ -96,8 +96,8 @@ def _needs_lost_numbers(node: Any, position: int, upstream: Value, lost: Value) 
     try:
         output, *closures = node.op.rule(*inputs, **(node.options or {}))
         doubtful = closures[position](upstream, _in_range(output, lost & (output == node.output)))
-    except ValueError:  # as when a matrix has become singular
-        return True
+    except ValueError:  # the output is truly infinite, as for the log of a singular determinant
+        return False
     known = node.closures[position](upstream, node.output)
     return (doubtful != known) & ~np.isinf(known)
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.optimizers import State
+from nn.optimizers import AdaptiveRate, State
 from nn.training.eager import BatchFunction, EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
 from nn.training.problem import Problem
@@ -61,7 +61,10 @@ class CompiledEngine(EagerEngine):
             return None
         from tinygraph.compiler.effects import Effects
 
-        return Effects([problem.objective, problem.optimizer], problem.parameters)
+        optimizer = problem.optimizer
+        roots = [problem.objective] if optimizer.is_built_in else [problem.objective, optimizer]
+        updated = {"state", "lr"} if isinstance(optimizer, AdaptiveRate) else {"state", "damping"}
+        return Effects(roots, problem.parameters, (optimizer, updated))
 
     def _watch(self, record: Callable[[], Recording]) -> Recording:
         return self.effects.record(record) if self.effects else record()
@@ -165,7 +168,7 @@ class CompiledEngine(EagerEngine):
             return done
 
         # Halve the run until one step is to blame. The eager engine then says what is wrong
-        # with it, or finds nothing wrong, because it absorbs zeros: and then so must we.
+        # with it. If it finds nothing, the NaN was masked out, so compile the step with masks.
         if done - start > 1:
             middle = (start + done) // 2
             reached = self.run(orders, start, middle, totals, below)

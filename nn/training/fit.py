@@ -13,7 +13,7 @@ from nn.columns import column_labels, in_order
 from nn.data import Examples
 from nn.history import History
 from nn.losses import TAO_MIN_ROWS
-from nn.module import Module
+from nn.module import Module, fitted_columns, keep_columns
 from nn.objective import Objective
 from nn.optimizers import SGD, AdaptiveRate, Optimizer
 from nn.training.descent import Descent
@@ -26,7 +26,7 @@ from nn.training.progress import Progress
 from nn.training.second_order import WholeSetOptimizer
 from tinygraph.batches import Batches
 from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Function
+from tinygraph.operand import Function, Value
 from tinygraph.tensor import TRACKING, setting
 
 
@@ -94,7 +94,8 @@ def fit(
 
     rng = np.random.default_rng(seed)
     goal = Objective(net, loss, objective, penalty)
-    columns = net.input_columns or column_labels(X), net.target_columns or column_labels(Y)
+    inputs, targets = fitted_columns(net)
+    columns = inputs or column_labels(X), targets or column_labels(Y)
     examples, held_out = _split(goal, (X, Y, sample_weight), validation, columns, rng)
     batches = _batches(goal, len(examples), batch_size, optimizer)
     problem = Problem(goal, Selection(goal, parameters), examples, batches, optimizer)
@@ -102,12 +103,11 @@ def fit(
     # NumPy's warnings are noise here: a NaN is either masked out, or reported with its origin.
     with setting(TRACKING, True), np.errstate(all="ignore"):
         is_measured = tol is not None or isinstance(optimizer, AdaptiveRate)
-        _check(problem, measured=held_out or (examples if is_measured else None))
+        prediction = _check(problem, measured=held_out or (examples if is_measured else None))
         if isinstance(optimizer, WholeSetOptimizer):
             optimizer.check(problem)
-        warn_of_unreachable_targets(goal, examples.y)
-        if any(columns):
-            net.input_columns, net.target_columns = columns
+        warn_of_unreachable_targets(goal, examples.y, prediction)
+        keep_columns(net, *columns)
         runner = choose_engine(engine, problem, epochs, bool(callbacks))
         bar = Progress(epochs, progress)
         monitor = Monitor(runner, epochs, tol, held_out, patience, callbacks, bar)
@@ -161,8 +161,11 @@ def _batches(goal: Objective, rows: int, size: Any, optimizer: Optimizer) -> Bat
     return Batches.of(rows, size, smallest)
 
 
-def _check(problem: Problem, measured: Examples | None) -> None:
-    """Try the loss before any weight changes: on a batch, and on a set that is measured whole."""
+def _check(problem: Problem, measured: Examples | None) -> Value:
+    """Try the loss before any weight changes: on a batch, and on a set that is measured whole.
+
+    Returns the last prediction, if the objective makes one.
+    """
     size = problem.parts(problem.examples).size if problem.steps_in_parts else problem.batches.size
     numbers = 3 * size * problem.units  # net inputs, outputs and their gradients
     advice = "Use a smaller batch_size."
@@ -173,4 +176,5 @@ def _check(problem: Problem, measured: Examples | None) -> None:
     if size == 1 and measured:  # one row hides a wrong broadcast
         trials.append((measured, 16))
     for examples, rows in trials:
-        check_loss(problem, [array[:rows] for array in examples.arrays])
+        prediction = check_loss(problem, [array[:rows] for array in examples.arrays])
+    return prediction

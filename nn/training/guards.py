@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nn.activations import RANGES
+from nn.activations import RANGES, made_by
 from nn.data import Array
 from nn.module import Module
 from nn.objective import Objective
@@ -77,8 +77,8 @@ def check_connected(error: Tensor, problem: Problem, flat_ops: list[str]) -> Non
     )
 
 
-def check_loss(problem: Problem, batch: list[Array]) -> None:
-    """Run the loss once on a batch, and refuse the mistakes above."""
+def check_loss(problem: Problem, batch: list[Array]) -> Value:
+    """Run the loss once on a batch, and refuse the mistakes above. Returns any prediction."""
     flat_ops: list[str] = []
     guard = broadcast_guard(len(batch[0]), problem.net)
 
@@ -88,29 +88,35 @@ def check_loss(problem: Problem, batch: list[Array]) -> None:
             flat_ops.append(f"`{result.op.__name__}`, reached from {user_line()}")
 
     errors: list[Tensor] = []
+    predictions: list[Value] = [None]
 
     def step() -> Value:
-        errors.append(problem.error(batch))
+        errors.append(problem.error(batch, predictions.append))
         return problem.objective.penalised(errors[0], len(problem.examples))
 
     problem.reads.checked(step, observe)
     if not problem.objective.is_built_in:
         problem.refresh()  # a Module may make its parameters in its first call
     check_connected(errors[0], problem, flat_ops)
+    return predictions[-1]
 
 
-def warn_of_unreachable_targets(objective: Objective, y: Array) -> None:
+def warn_of_unreachable_targets(objective: Objective, y: Array, prediction: Value) -> None:
     """Where Y has a target for each output, it should lie in the output activation's range."""
-    name, loss = objective.output_activation(), objective.loss
-    is_compared = loss.is_ours or (not loss.net_input and y.shape[1:] == (objective.net.outputs,))
-    if name in (None, "linear") or objective.custom is not None or not is_compared:
+    if not isinstance(prediction, Tensor):
+        return
+    name, loss = objective.output_activation() or made_by(prediction), objective.loss
+    is_compared = loss.is_ours or (
+        not loss.net_input and y[0].size * len(prediction) == prediction.size
+    )
+    if name in (None, "linear") or not is_compared:
         return
     low, high = RANGES[name]
     least, most = np.fmin.reduce(y, axis=None), np.fmax.reduce(y, axis=None)
     if least < low - _ROUNDING or most > high + _ROUNDING:
         warnings.warn(
             f"Y runs from {least:.4g} to {most:.4g}, but the output activation {name!r} only "
-            f'reaches from {low:.4g} to {high:.4g}. Make the network with output="linear", or '
+            f'reaches from {low:.4g} to {high:.4g}. End it linearly (output="linear"), or '
             "scale Y into that range.",
             stacklevel=user_frame()[1],
         )

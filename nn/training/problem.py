@@ -14,7 +14,7 @@ from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, Optimizer, State
 from nn.training.parameters import Reads, Selection
 from tinygraph.backward import Gradients, backpropagate, sweep
 from tinygraph.batches import Batches
-from tinygraph.operand import Value
+from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.values import is_finite
 
@@ -74,18 +74,23 @@ class Problem:
             return [positive_number("lr", lr, or_zero=True)] * len(self.parameters)
         layers = getattr(self.net, "layers", [self.net])
         rate_of = {p: float(rate) for rate, layer in zip(lr, layers) for p in layer.parameters()}
-        if len(lr) != len(layers) or not all(p in rate_of for p in self.parameters):
+        if len(lr) != len(layers):
             raise ValueError(
                 f"lr lists {len(lr)} rates, but net.layers has {len(layers)}: give one rate for "
-                "each layer (every parameter must be in one), or a single number."
+                "each layer, or a single number."
+            )
+        if outside := [self.selection.name(p) for p in self.parameters if p not in rate_of]:
+            raise ValueError(
+                f"lr lists a rate for each layer, but the parameter {outside[0]} is not in "
+                "net.layers: give a single number."
             )
         return [rate_of[p] for p in self.parameters]
 
     def states(self) -> list[State]:
         return [self.optimizer.state[p] for p in self.parameters]
 
-    def error(self, batch: Sequence[Value]) -> Tensor:
-        return self.objective.error(*map(wrap, batch))
+    def error(self, batch: Sequence[Value], seen: Function | None = None) -> Tensor:
+        return self.objective.error(*map(wrap, batch), seen=seen)
 
     def loss(self, batch: Sequence[Value]) -> Value:
         """The error with its penalty."""

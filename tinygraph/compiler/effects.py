@@ -11,7 +11,7 @@ import functools
 import gc
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import ExitStack, suppress
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -30,7 +30,8 @@ _REFLECTION = {
     *("getattr", "setattr", "delattr", "vars", "attrgetter", "methodcaller"),
     *("__dict__", "__getattribute__", "__setattr__"),
 }
-_UNWATCHED = ("importlib", "linecache")  # a lazy import, and reading source for a message
+# A lazy import, reading source or a signature for a message, and `warnings.catch_warnings`.
+_UNWATCHED = ("importlib", "linecache", "inspect", "warnings", "_py_warnings")
 
 _ADVICE = "pass noise in with the data, and keep counters and logging in a callback"
 
@@ -69,6 +70,7 @@ class _Watch:
         self.unwatched_frame: FrameType | None = None
         self.engine_globals = {id(globals())}
         self.started: set[tuple[_Names, int]] = set()
+        self.attributes: set[str] = set()  # that the user's code names
 
     def refuse(self, reason: str, advice: str = _ADVICE) -> NoReturn:
         self.reason = self.reason or f"{reason} (at {user_line()}); {advice}"
@@ -111,6 +113,10 @@ class _Watch:
             self._on_call(frame)
         elif event == "c_call":
             self._on_native_call(frame, function)
+        elif event == "return" and frame.f_code in self.snapshot.cached_code:
+            # All else can be undone, but a cache can't be made to forget one result.
+            for change in self.snapshot.changes(mid_step=True):
+                self.refuse(change)
 
     def _on_call(self, frame: FrameType) -> None:
         package = str(frame.f_globals.get("__name__")).split(".")[0]
@@ -118,8 +124,9 @@ class _Watch:
             self.engine_globals.add(id(frame.f_globals))
         elif package in _UNWATCHED:
             self.unwatched_frame = frame
-        elif package == "nn":  # it has no effects, but leads to users' layers and losses
+        elif package in ("nn", "scipy"):  # with no state of their own, they lead to a user's
             self.snapshot.add_names(_names_in(frame.f_code).attributes)
+            self.snapshot.add([("np.random", np.random.random)] * (package == "scipy"))
         elif not is_library(package):
             self._add_reach(_names_in(frame.f_code), frame.f_globals)
 
@@ -127,6 +134,7 @@ class _Watch:
         if (names, id(space)) in self.started:
             return
         self.started.add((names, id(space)))
+        self.attributes |= names.attributes
         self.snapshot.add_names(names.attributes, and_all_others=names.reflects)
         self.snapshot.add_globals(space, names.read, names.written)
         if names.reflects:  # as in getattr(np.random, name)
@@ -147,10 +155,15 @@ def _is_same(a: Recording, b: Recording) -> bool:
 
 
 class Effects:
-    """Records steps that run a user's code, which they reach through `roots`."""
+    """Records steps that run a user's code, which they reach through `roots`.
 
-    def __init__(self, roots: Sequence[Any], parameters: Sequence[Tensor]) -> None:
-        self.roots, self.parameters = roots, parameters
+    `updated` is an object, and those of its attributes that the caller changes between steps.
+    """
+
+    def __init__(
+        self, roots: Sequence[Any], parameters: Sequence[Tensor], updated: tuple[Any, Set[str]]
+    ) -> None:
+        self.roots, self.parameters, self.updated = roots, parameters, updated
         self.recorded: list[tuple[Callable[[], Recording], Recording]] = []
         # Whether a step leaves something behind that no step reads, such as `self.h = …`.
         self.leaves_values = False
@@ -162,7 +175,14 @@ class Effects:
             def watched(step: Callable[[], Recording]) -> tuple[Recording, list[str]]:
                 watch = _Watch(self.parameters)
                 undo.callback(watch.snapshot.restore)
-                return watch.run(step, self.roots), watch.snapshot.changes()
+                recording = watch.run(step, self.roots)
+                owner, names = self.updated
+                if id(owner) in watch.snapshot.seen and (read := names & watch.attributes):
+                    raise NotCompilable(
+                        f"it reads the `{min(read)}` of {type(owner).__name__}, which training "
+                        "changes; copy what it needs in a callback"
+                    )
+                return recording, watch.snapshot.changes()
 
             recording, changes = watched(step)
             self.leaves_values |= bool(changes)

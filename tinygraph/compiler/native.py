@@ -7,6 +7,7 @@ import decimal
 import functools
 import operator
 import re
+import threading
 import types
 from collections import namedtuple
 from typing import Any
@@ -21,6 +22,7 @@ CONSTANTS = (
     *(re.Pattern, types.CodeType, types.GenericAlias, types.UnionType, types.NotImplementedType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType),
     *(types.MethodDescriptorType, types.ClassMethodDescriptorType),
+    *(type(threading.Lock()), type(threading.RLock())),  # free again whenever a step ends
     type(namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
 )
 # ... and these only refer to other objects.

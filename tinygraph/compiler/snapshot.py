@@ -42,6 +42,10 @@ _KNOWN = (
 
 
 def _is_opaque(x: Any) -> bool:
+    if any(cls.__module__.startswith("pandas") for cls in type(x).__mro__):
+        return True  # its arrays are kept in types written in C
+    if isinstance(x, _CACHE):  # the hook sees a miss only if it calls a Python function
+        return not isinstance(x.__wrapped__, (types.FunctionType, types.MethodType))
     if isinstance(x, _KNOWN) or (callable(x) and is_library(getattr(x, "__module__", None))):
         return False
     return any(map(is_native, type(x).__mro__[:-1]))
@@ -143,6 +147,8 @@ class Snapshot:
     def __init__(self, parameters: Sequence[Tensor], refuse: Callable[..., Any]) -> None:
         self.refuse = refuse
         self.saved: list[_Contents | _Variables] = []
+        self.caches: list[_Contents] = []  # what they gain may stay, but must be looked at again
+        self.cached_code: set[types.CodeType] = set()
         self.seen: dict[int, Any] = {id(p): p for p in parameters}
         self.names: set[str] = set()
         self.has_all_names = False
@@ -151,9 +157,10 @@ class Snapshot:
         for p in parameters:
             self._save_attributes(p, _TENSOR_FIELDS)
 
-    def changes(self) -> list[str]:
-        """What is different now, in words."""
-        return [change for saved in self.saved for change in saved.changes()]
+    def changes(self, *, mid_step: bool = False) -> list[str]:
+        """What is different now, in words. Mid-step, parameters and caches don't count."""
+        chosen = self.saved[len(self.live) :] if mid_step else [*self.saved, *self.caches]
+        return [change for saved in chosen for change in saved.changes()]
 
     def restore(self) -> None:
         for saved in reversed(self.saved):
@@ -254,7 +261,8 @@ class Snapshot:
             return self._generator(label, x)
         elif isinstance(x, types.FunctionType):
             cells = zip(x.__code__.co_freevars, x.__closure__ or ())
-            return [*cells, (label, x.__defaults__), (label, x.__kwdefaults__)]
+            default = f"{x.__name__}'s default argument"
+            return [*cells, (default, x.__defaults__), (default, x.__kwdefaults__)]
         elif isinstance(x, types.CellType):
             self.saved.append(
                 _Contents(changed, lambda: _held(x), lambda old: _put(x, old), _identical)
@@ -264,8 +272,9 @@ class Snapshot:
             inside = () if isinstance(x.__self__, types.ModuleType) else [x.__self__]
         elif isinstance(x, weakref.ref):
             inside = [x()]
-        elif isinstance(x, _CACHE):  # what it gains may stay, but must be looked at again
-            self.saved.append(_Contents(changed, lambda: x.cache_info().misses, lambda old: None))
+        elif isinstance(x, _CACHE):
+            self.cached_code.add(x.__wrapped__.__code__)
+            self.caches.append(_Contents(changed, lambda: x.cache_info().misses, lambda old: None))
             inside = filter(_is_not_cache_table, gc.get_referents(x))
         elif isinstance(x, HOLDERS):
             inside = gc.get_referents(x)

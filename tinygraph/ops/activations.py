@@ -106,3 +106,4 @@ def _logsumexp(x: Value, *, axis: Axis, keepdims: bool) -> Any:
 
 for _op in (_softmax, _log_softmax, _logsumexp):  # drawings and messages show these names
     _op.__name__ = _op.__name__.lstrip("_")
+softmax_primitive = _softmax  # the `.op` of what `softmax` returns

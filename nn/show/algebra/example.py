@@ -52,7 +52,7 @@ class Example:
         gradients = backpropagate(nodes, np.ones((), error.dtype))
 
         # The tracked Tensors that the loss or an activation brings in. Formulas hold them fixed.
-        self.other_leaves = {id(n) for n in nodes if n.serial < start and not n.inputs}
+        self.other_leaves = {id(n): n for n in nodes if n.serial < start and not n.inputs}
         for path, parameter in weights_and_thresholds(net).items():
             if id(parameter) in self.other_leaves:
                 raise ValueError(

@@ -155,12 +155,13 @@ def _check(subject: Subject, Y: Any, loss: Any, losses: Any, optimizer: Any, epo
 
 def _check_constants(example: Example, **modules: Any) -> None:
     """One set of formulas serves every epoch, so the constants in them must not be trained."""
-    for path, x in contents(modules):
-        if id(x) in example.other_leaves:
-            raise ValueError(
-                f"Training would change {path}, which a lesson's formulas take as a constant. "
-                "Freeze it with requires_grad = False, or pass epochs=0."
-            )
+    paths = {id(x): path for path, x in contents(modules)}
+    for key, x in example.other_leaves.items():
+        raise ValueError(
+            f"Training would change {paths.get(key) or x.name or 'a tracked Tensor'}, which a "
+            "lesson's formulas take as a constant. Freeze it with requires_grad = False, or pass "
+            "epochs=0."
+        )
 
 
 def _gives_probabilities(subject: Subject) -> bool:

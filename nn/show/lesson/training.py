@@ -52,7 +52,6 @@ class Plan:
                     self.examples.x,
                     self.examples.y,
                     loss=loss.function,
-                    parameters=[net],
                     optimizer=optimizer,
                     batch_size=self.batch_size,
                     epochs=stop - done,
