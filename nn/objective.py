@@ -34,11 +34,11 @@ def _called(function: Any) -> Any:
 
 
 def _parameters(function: Function) -> list[Parameter]:
-    """A function's own parameters, or those of what it wraps if it only passes `*args` on."""
+    """A function's parameters: under `functools.wraps`, the inner ones unless its own say more."""
     function = _called(function)
     own = list(inspect.signature(function, follow_wrapped=False).parameters.values())
-    passes_on = own and own[0].kind is Parameter.VAR_POSITIONAL
-    return list(inspect.signature(function).parameters.values()) if passes_on else own
+    says_more = any(p.name in _PREDICTION_NAMES or p.name == "net_input" for p in own)
+    return own if says_more else list(inspect.signature(function).parameters.values())
 
 
 class Loss:

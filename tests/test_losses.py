@@ -180,7 +180,7 @@ def passing_on(function):
 
 
 def swapped_by_hand(function):
-    return functools.wraps(function)(lambda p, t: function(t, p))
+    return functools.wraps(function)(lambda prediction, t: function(t, prediction))
 
 
 @pytest.mark.parametrize(
@@ -197,6 +197,7 @@ def swapped_by_hand(function):
         Called(),
         Shortfall().method,
         passing_on(Shortfall().method),
+        functools.wraps(Shortfall().method)(lambda a, b: Shortfall().method(a, b)),
         swapped_by_hand(Shortfall().method),
         lambda y, t: shortfall(y, t),
         lambda y_pred, y_true: shortfall(y_pred, y_true),
