@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import pickle
+import types
 import warnings
 
 import numpy as np
@@ -347,6 +348,12 @@ def test_a_lesson_does_not_train_around_a_free_tensor():
     s = tg.Tensor(0.0, requires_grad=True, name="s")
     with pytest.raises(ValueError, match="would change s,"):
         nn.lesson(nn.MLP([3, 3]), X, Y, losses=[lambda p, t: (p - t) ** 2 * np.exp(-s) + s])
+
+
+def test_a_tensor_with_no_name_is_placed_by_its_line():
+    kept = types.SimpleNamespace(s=tg.Tensor(1.0, requires_grad=True))
+    with pytest.raises(ValueError, match=r"of shape \(\) that is read at .*kept\.s \* p"):
+        nn.fit(nn.MLP([3, 3]), X, Y, loss=lambda p, t: kept.s * p)
 
 
 def test_rates_by_layer_name_a_parameter_that_is_in_none():

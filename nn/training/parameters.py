@@ -10,7 +10,7 @@ import numpy as np
 from nn.module import Module, contents
 from nn.objective import Objective
 from tinygraph.backward import ancestors
-from tinygraph.diagnose import user_frame
+from tinygraph.diagnose import user_frame, user_line
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import TRACKING, Tensor, next_serial, observing
 
@@ -113,7 +113,8 @@ class Reads:
                 is_old = isinstance(x, Tensor) and x.requires_grad and x.serial < began
                 if is_old and x not in self.trained:
                     if x not in names:
-                        names[x] = paths.get(x) or _variable_holding(x) or self.selection.name(x)
+                        name = paths.get(x) or _variable_holding(x) or x.name
+                        names[x] = name or f"of shape {x.shape} that is read at {user_line()}"
                     if TRACKING.get() and not result.requires_grad:
                         compared.append(x)
             if observer:
