@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from nn import checks
 from nn.activations import Activation
 from nn.columns import column_labels
 from nn.data import Array, Examples
-from nn.estimators.settings import is_auto, our_activation
+from nn.estimators.settings import is_auto, our_activation, without_state
 from nn.estimators.tables import (
     Scaling,
     as_weights,
@@ -37,6 +37,10 @@ _X_FORM = {"dtype": np.float64, "accept_sparse": "csr"}
 
 class NetworkEstimator(Training):
     loss: Any
+    _given_loss: Any  # the `loss` of the last fit,
+    _loss: Any  # and what was trained in its place
+    _asked: Optimizer  # as the settings of the last fit gave it
+    _split_seed: int | None
 
     # What a subclass supplies.
 
@@ -141,6 +145,21 @@ class NetworkEstimator(Training):
         tags.input_tags.sparse = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "network_" in state and "_labels" not in state:
+            self._upgrade_from_0_1(self.loss_function_)
+
+    def _upgrade_from_0_1(self, loss: Any) -> None:
+        """Supply what version 0.1.0 didn't keep, for an estimator that it fitted with `loss`."""
+        self._labels: dict[str, list[str] | None] = {"X": None, "y": None}
+        self._last_table, self._split_seed = b"", None
+        self._asked = without_state(self.optimizer_)
+        with suppress(ValueError):  # set_params may have changed the solver since, to anything
+            if type(asked := self._new_optimizer()) is type(self.optimizer_):
+                self._asked = asked  # as it began, before it adapted its rate or its damping
+        self._given_loss, self._loss = loss, own_copy(loss)
+
     # From a table to scaled examples.
 
     @contextmanager
@@ -161,7 +180,7 @@ class NetworkEstimator(Training):
     def _start_afresh(self) -> None:
         self._rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         self._rows_seen, self._last_table = 0.0, b""
-        self._split_seed: int | None = None
+        self._split_seed = None
 
     def _validated(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Examples:
         with naming_columns("X", X), naming_columns("y", y, text_is_fine=is_classifier(self)):
@@ -212,14 +231,13 @@ class NetworkEstimator(Training):
         self.optimizer_ = (
             asked if is_first else self._carried_on(self.optimizer_, self._asked, asked)
         )
-        self._asked: Optimizer = self._new_optimizer()
+        self._asked = self._new_optimizer()
         self._input_scaling: Scaling = Scaling.of(
             x, weights, None if is_first else self._input_scaling
         )
         is_new_loss = is_first or self.loss != self._given_loss
         if is_new_loss:
-            self._given_loss: Any = self.loss
-            self._loss = self._own_loss()
+            self._given_loss, self._loss = self.loss, own_copy(self.loss)
         self._learn_targets(examples, is_first, is_new_loss)
         examples = self._encoded(examples)
         if is_first:
@@ -233,10 +251,6 @@ class NetworkEstimator(Training):
         for layer, twin in zip(self.network_.layers, wanted.layers):
             layer.activation = twin.activation
         return examples
-
-    def _own_loss(self) -> Any:
-        """A Module is trained with the network, and a fit must not change a parameter."""
-        return copy.deepcopy(self.loss) if isinstance(self.loss, Module) else self.loss
 
     def _new_network(self, examples: Examples, rng: np.random.Generator) -> MLP:
         sizes = [examples.x.shape[1], *self._hidden_sizes(), examples.y.shape[1]]
@@ -259,3 +273,8 @@ class NetworkEstimator(Training):
     def _outputs(self, X: Any) -> Array:
         x, _ = self.encode(X)
         return self.network_.predict(x)
+
+
+def own_copy(loss: Any) -> Any:
+    """A Module is trained with the network, and a fit must not change a parameter."""
+    return copy.deepcopy(loss) if isinstance(loss, Module) else loss

@@ -16,11 +16,11 @@ import tinygraph as tg
 from nn import losses
 from nn.activations import built_in_name, find_activation, linear
 from nn.data import Array, Examples
-from nn.estimators.base import NetworkEstimator
+from nn.estimators.base import NetworkEstimator, own_copy
 from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.estimators.tables import Scaling, clipped
 from nn.estimators.training import row_ranks
-from nn.estimators.units import InTargetUnits
+from nn.estimators.units import InTargetUnits  # pickles from 0.1.0 look for it here
 from nn.history import History
 from nn.objective import Loss
 from nn.optimizers import Adam, AdaptiveRate, Rprop
@@ -70,6 +70,16 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
+    def _upgrade_from_0_1(self, loss: Any) -> None:
+        super()._upgrade_from_0_1(loss.function if isinstance(loss, InTargetUnits) else loss)
+        # Further training must keep the output and the kind of scale that the weights are for.
+        last = self.network_.layers[-1]
+        output, width = built_in_name(last.activation), last.outputs
+        self._is_positive = output == "softplus"
+        is_clipped = output == "linear" and Loss(self._loss).formula is not losses.squared_error
+        self._always_clips = is_clipped
+        self._best_levels: Array | None = np.full(width, 0 if is_clipped else np.inf)
+
     def _checked_targets(self, y: Array) -> Array:
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         return y.reshape(len(y), -1)
@@ -85,11 +95,13 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
                 "for each of them: fit(X, np.column_stack([y, y, y]))."
             )
         if is_new_loss:
-            self._best_levels: Array | None = None
+            self._best_levels = None
+            self._always_clips = False
             self._is_positive = _needs_positive_predictions(probe)
         earlier = None if is_first else self._target_scaling
-        calibrated = None if is_new_loss else self.loss_function_
-        is_robust = self._discounts_outliers(y, weights)
+        is_calibrated = not is_new_loss and isinstance(self.loss_function_, InTargetUnits)
+        calibrated = self.loss_function_ if is_calibrated else None
+        is_robust = self._discounts_outliers(y, weights) | self._always_clips
         if self._best_levels is None:
             self._best_levels = self._levels_by_trial(examples, is_robust)
         levels = np.where(is_robust, 0 if self._best_levels is None else self._best_levels, np.inf)
@@ -187,11 +199,8 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         trial = copy.copy(self)
         trial.solver, trial.alpha, trial.batch_size, trial.verbose = "adam", "auto", "auto", False
         trial.learning_rate, trial.learning_rate_init, trial.shuffle = "decaying", 0.01, True
-        trial._rng, trial.optimizer_, trial._loss = (
-            np.random.default_rng(0),
-            Adam(),
-            self._own_loss(),
-        )
+        trial._rng, trial.optimizer_ = np.random.default_rng(0), Adam()
+        trial._loss = own_copy(self.loss)
         trial._scale(examples.y, examples.arrays[2], levels)
         is_odd = row_ranks(np.hstack([examples.x, examples.y])) % 2 == 1
         examples, outputs = trial._encoded(examples), np.empty(examples.y.shape)

@@ -34,6 +34,13 @@ def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
+def without_state(optimizer: Optimizer) -> Optimizer:
+    """A copy of its settings, without what it remembers of any network."""
+    settings = copy.copy(optimizer)
+    vars(settings).pop("state", None)
+    return copy.deepcopy(settings)
+
+
 def _same(a: Any, b: Any) -> bool:
     """Whether two settings are equal, or are copies of one object."""
     try:
@@ -85,9 +92,7 @@ class Settings(BaseEstimator):  # type: ignore[misc]
 
     def _new_optimizer(self) -> Optimizer:
         if isinstance(self.solver, Optimizer):
-            settings = copy.copy(self.solver)
-            vars(settings).pop("state", None)  # what it remembers of other networks
-            return copy.deepcopy(settings)
+            return without_state(self.solver)
         lr = self.learning_rate_init
         solvers: dict[str, Any] = {
             "adam": lambda: nn.Adam(lr, self.beta_1, self.beta_2, self.epsilon),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,17 @@ class InTargetUnits(WrappedLoss):
         self.slope_factors: Array | None = None  # on each output's slope, but not on the result
         self.weight_seen = 0.0
         self.steepness = np.zeros_like(scaling.spread)  # in the user's units, on the rows seen
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "divisor" not in state:
+            vars(self).update(state)
+            return
+        # Version 0.1.0 kept one steepness for all the outputs, in scaled units.
+        InTargetUnits.__init__(self, state["loss"].function, state["scaling"])
+        self.factor = 1 / state["divisor"]
+        self.weight_seen = float(np.max(self.scaling.moments.n_samples_seen_))
+        spread = self.scaling.spread
+        self.steepness = state["divisor"] / np.where(spread > 0, spread, np.inf)
 
     def forward(  # type: ignore[override]
         self, prediction: Value, target: Value, net_input: Value = None
