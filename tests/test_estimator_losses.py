@@ -125,6 +125,18 @@ def test_the_first_row_of_a_stream_does_not_fix_the_size_of_a_loss():
         lambda p, t: np.hstack([nn.pinball(p, t, q) for q in QUANTILES]),
         lambda p, t: sum(nn.pinball(p[:, i], t[:, 0], q) for i, q in enumerate(QUANTILES)),
         lambda p, t: sum(np.sum(np.abs(p[:, i : i + 1] - t)) for i in range(3)),
+        lambda p, t: sum(nn.pinball(c, t[:, 0], q) for c, q in zip(p.T, QUANTILES)),
+        lambda p, t: sum(nn.pinball(c, u, q) for c, u, q in zip(p.T, t.T, np.arange(1, 100) / 100)),
+        lambda p, t: np.maximum(QUANTILES * t - QUANTILES * p, (1 - QUANTILES) * (p - t)),
+        lambda p, t: (
+            np.mean(QUANTILES * tg.relu(t - p)) + np.mean(tg.relu(p - t) * (1 - QUANTILES))
+        ),
+        lambda p, t: QUANTILES * (t - p) + tg.softplus(p - t),
+        lambda p, t: np.abs(QUANTILES - (t < p)) * (t - p) ** 2,
+        lambda p, t: np.mean(tilted(p, t.reshape(-1, 1))),
+        lambda p, t: np.mean(tilted(np.log(p + 10), np.log(t + 10))),
+        lambda p, t: np.mean(squared(p, t) + tilted(p, t)),
+        lambda p, t: np.sum(squared(p[:, :1], t) * np.exp(-p[:, 1:]) + p[:, 1:]),
     ],
 )
 @pytest.mark.parametrize("rows", [3, 50])
@@ -132,6 +144,70 @@ def test_a_loss_for_more_outputs_than_y_has_is_refused(loss, rows):
     _, x = inputs(rows)
     with pytest.raises(ValueError, match=r"repeat y's column.*column_stack"):
         regressor(loss).fit(x, x[:, 0])
+
+
+LAYER, OFFSETS, CENTRES = np.array([[0.3, -0.5, 1, 0.1]]), QUANTILES - 0.5, np.linspace(-1, 1, 10)
+
+
+def histogram(v):
+    return np.exp(-((v - CENTRES) ** 2)).mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: (np.tanh(p @ LAYER) - np.tanh(t @ LAYER)) ** 2,
+        lambda p, t: (tg.relu(p @ LAYER) - tg.relu(t @ LAYER)) ** 2,
+        lambda p, t: np.mean(squared(p, t)) + np.sum((histogram(p) - histogram(t)) ** 2),
+        lambda p, t: np.mean(squared(p, t)) + np.var(histogram(p[..., None] - t[..., None])),
+        lambda p, t: np.abs(p + OFFSETS - t).mean(axis=1),
+        lambda p, t: np.abs(t - p + OFFSETS) * [1, 4, 1],
+        lambda p, t: ((p - t) * np.linspace(0.5, 1.5, 5)) ** 2,
+        lambda p, t: sum(squared(c, u) for c, u in zip(p.T, t.T)),
+        lambda p, t: np.mean(squared(p, t)) + np.mean(nn.pinball(p[:, 0], t[:, 0], 0.6)),
+        lambda p, t: np.mean(np.sort(squared(p, t).ravel())[-10:]),
+        lambda p, t: -np.mean(np.sort(-squared(p, t).ravel())[:10]),
+    ],
+)
+@pytest.mark.parametrize("rows", [16, 100])
+def test_a_loss_may_make_several_terms_of_one_output(loss, rows):
+    _, x = inputs(rows)
+    assert regressor(loss, max_iter=400).fit(x, x[:, 0]).score(x, x[:, 0]) > 0.97
+
+
+def sampled(p, t, rng=np.random.default_rng(0)):  # noqa: B008
+    return np.mean((p + rng.normal(0, 0.1, 5) - t) ** 2)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        tilted,
+        sampled,
+        lambda p, t: (np.tanh(p * QUANTILES) - np.tanh(t * QUANTILES)) ** 2,
+        lambda p, t: np.hstack([squared(p, t), np.abs(p - t)]),
+        lambda p, t: np.mean(squared(p, t)) + np.sum(tg.relu(p[:, :-1] - p[:, 1:])),
+        lambda p, t: sum(weight * squared(c, t[:, 0]) for c, weight in zip(p.T, [1, 2])),
+    ],
+)
+def test_the_refusal_gives_a_way_to_say_that_one_output_is_meant(loss):
+    _, x = inputs(100)
+    with pytest.raises(ValueError, match=r"p = p\[:, :1\]"):
+        regressor(loss).fit(x, x[:, 0])
+    model = regressor(lambda p, t: loss(p[:, :1], t), max_iter=100, engine="eager")
+    assert model.fit(x, x[:, 0]).score(x, x[:, 0]) > 0.97
+
+
+def test_a_loop_over_quantiles_needs_a_column_for_each():
+    def loss(p, t):
+        return sum(nn.pinball(c, u, q) for c, u, q in zip(p.T, t.T, QUANTILES))
+
+    rng, x = inputs()
+    y = x + rng.normal(size=x.shape)
+    with pytest.raises(ValueError, match="more outputs"):
+        regressor(loss).fit(x, np.hstack([y, y]))
+    predictions = regressor(loss).fit(x, np.hstack([y, y, y])).predict(x)
+    np.testing.assert_allclose(np.mean(y <= predictions, axis=0), QUANTILES, atol=0.02)
 
 
 def test_several_quantiles_on_a_repeated_column():
@@ -200,10 +276,30 @@ def test_a_loss_that_ignores_zeros_needs_a_softmax():
         model.fit(X, y > 0)
 
 
-def test_a_loss_for_two_columns_is_refused_for_two_classes():
-    model = nn.MLPClassifier(loss=lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1))
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1),
+        lambda p, t: [1, 5] * nn.cross_entropy(p, t),
+        lambda p, t: sum(weight * binary(u, c) for c, u, weight in zip(p.T, t.T, [1, 5])),
+    ],
+)
+def test_a_loss_for_two_columns_is_refused_for_two_classes(loss):
     with pytest.raises(ValueError, match="share one output"):
-        model.fit([[0], [1]], [0, 1])
+        nn.MLPClassifier(loss=loss).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: (np.tanh(p @ LAYER) - np.tanh(t @ LAYER)) ** 2,
+        lambda p, t: np.mean(binary(t, p[:, :1])) + np.var(histogram(p[:, :1]) - histogram(t)),
+    ],
+)
+def test_a_classifiers_loss_may_make_several_terms_of_one_output(loss):
+    _, x = inputs(100)
+    y = x[:, 0] > 0
+    assert nn.MLPClassifier(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.95
 
 
 def test_a_classifiers_cross_entropy_heeds_a_factor_in_the_output():

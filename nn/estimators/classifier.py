@@ -14,8 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 import tinygraph as tg
 from nn.activations import find_activation
 from nn.data import Array, Examples
-from nn.estimators.base import NetworkEstimator
+from nn.estimators.base import NetworkEstimator, own_copy
 from nn.estimators.probe import Probe, overall, root_mean_square
+from nn.estimators.width import check_width
 from nn.losses import cross_entropy
 from nn.objective import Loss
 
@@ -140,8 +141,9 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         y, weights = self._encode_targets(examples.y), examples.arrays[2]
         output = find_activation(self._output_activation())
         probe = self._probe(self._loss, y, weights, output, in_batches=True)
-        if y.shape[1] == 1:
-            probe.check_width("Two classes share one output: the probability of classes_[1].")
+        if is_new_loss and y.shape[1] == 1:
+            advice = "Two classes share one output: the probability of classes_[1]."
+            check_width(replace(probe, function=own_copy(self._loss)), advice, may_combine=False)
         if output is tg.sigmoid:
             _check_scores_zeros(probe)
         steepness = probe.steepness(0.0)

@@ -16,7 +16,7 @@ from nn.data import Array
 from nn.module import Module
 from nn.objective import Loss, per_row
 from tinygraph.operand import Function, Value
-from tinygraph.tensor import Tensor, observing, unwrap, wrap
+from tinygraph.tensor import unwrap, wrap
 
 
 class WrappedLoss(Module):
@@ -71,55 +71,6 @@ class Probe:
     def steepness(self, z: Any) -> Array:
         """The root mean square slope for each output."""
         return root_mean_square(self.slopes(z), self.weights)
-
-    def check_width(self, advice: str) -> None:
-        """Refuse a loss that was written for more outputs than there are."""
-        y = self.y[self.parts[0]]
-        try:
-            widths = self._other_widths(y)
-        except (IndexError, ValueError) as error:
-            if isinstance(error, IndexError) or "could not be broadcast" in str(error):
-                raise ValueError(
-                    f"The loss failed on {y.shape[1]} output(s): {error}. {advice}"
-                ) from error
-            raise
-        try:  # a width that follows the number of rows comes from comparing rows, which is fine
-            widths = widths and widths & self._other_widths(np.vstack([y, y]))
-        except (IndexError, ValueError):  # it is tied to these rows
-            widths -= {len(y) * y.shape[1]}
-        if widths:
-            count = "more" if 0 in widths else min(widths)
-            raise ValueError(
-                f"The loss is written for {count} outputs, but the network has {y.shape[1]}. "
-                f"{advice}"
-            )
-
-    def _other_widths(self, y: Array) -> set[int]:
-        """The values in a row wherever the loss stretches the outputs; 0 for a slice past them.
-
-        Every step is watched, because a final mean would hide the shape.
-        """
-        sizes = set()
-
-        def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
-            shapes = [np.shape(x) for x in inputs]
-            tracked = [x.shape for x in inputs if isinstance(x, Tensor) and x.requires_grad]
-            if tracked and result.shape[:1] == (len(y),) and not result.size:
-                sizes.add(0)
-            elif tracked and _broadcast(tracked) != result.shape == _broadcast(shapes):
-                sizes.add(result.size)
-
-        z = Tensor(np.full(y.shape, 0.5), requires_grad=True)
-        with observing(watch), np.errstate(all="ignore"):
-            sizes.add(math.prod(np.shape(self.result(z, y))) or 1)
-        return {size // len(y) for size in sizes if not 0 < size <= y.size}
-
-
-def _broadcast(shapes: list[tuple[int, ...]]) -> tuple[int, ...] | None:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        return None
 
 
 def root_mean_square(table: Array, weights: Array) -> Array:

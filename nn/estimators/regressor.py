@@ -21,6 +21,7 @@ from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.estimators.tables import Scaling, clipped
 from nn.estimators.training import row_ranks
 from nn.estimators.units import InTargetUnits  # pickles from 0.1.0 look for it here
+from nn.estimators.width import check_width
 from nn.history import History
 from nn.objective import Loss
 from nn.optimizers import Adam, AdaptiveRate, Rprop
@@ -29,6 +30,10 @@ from nn.training.second_order import WholeSetOptimizer
 # These fit the mean on the scale of any table, so there is nothing to find out about them.
 _PLAIN_LOSSES = (losses.squared_error, losses.cross_entropy, losses.focal)
 _TRIAL_STEPS, _FEWEST_TRIAL_ROWS = 800, 20
+_ONE_FOR_EACH_COLUMN = (
+    "It has one for each column of y. For several quantiles, repeat y's column once for each of "
+    "them: fit(X, np.column_stack([y, y, y]))."
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -88,13 +93,10 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         _, y, weights = examples.arrays
         if not is_first:
             self._check_width(y)
-        probe = self._probe(self._loss, y, weights)
-        if not self._is_loss_by_name():
-            probe.check_width(
-                "It has one for each column of y. For several quantiles, repeat y's column once "
-                "for each of them: fit(X, np.column_stack([y, y, y]))."
-            )
         if is_new_loss:
+            probe = self._probe(own_copy(self._loss), y, weights)  # a Module may keep what it sees
+            if not self._is_loss_by_name():
+                check_width(probe, _ONE_FOR_EACH_COLUMN, may_combine=True)
             self._best_levels = None
             self._always_clips = False
             self._is_positive = _needs_positive_predictions(probe)
