@@ -324,3 +324,21 @@ def test_a_loss_that_is_a_module_is_trained_as_a_copy():
     (learnt,) = model.loss_function_.parameters()
     assert np.exp(learnt.item()) == pytest.approx(0.25, abs=0.05)
     assert model.loss.log_variance.item() == 0
+
+
+@pytest.mark.parametrize("kind", [nn.MLPRegressor, nn.MLPClassifier])
+def test_a_free_tensor_is_refused_with_advice_that_an_estimator_can_take(kind):
+    _, x = inputs(40)
+    s, teacher, y = tg.Tensor(0.0, requires_grad=True), nn.MLP([1, 2, 1], seed=0), x[:, 0] > 0
+
+    def taught(p, t):
+        return squared(p, t) + squared(teacher(p), teacher(t))
+
+    for loss in lambda p, t: squared(p, t) * np.exp(-s) + s, taught:
+        with pytest.raises(ValueError, match=r"nn\.Module.*detach.*requires_grad") as caught:
+            kind(loss=loss).fit(x, y)
+        assert "parameters=" not in str(caught.value) and "nn.fit" not in str(caught.value)
+    for parameter in teacher.parameters():
+        parameter.requires_grad = False
+    for loss in lambda p, t: squared(p, t) * np.exp(-s.detach()), taught:
+        assert kind(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.8

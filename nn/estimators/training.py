@@ -18,6 +18,7 @@ from nn.objective import Loss
 from nn.optimizers import Optimizer
 from nn.penalties import L2
 from nn.training.fit import fit
+from nn.training.parameters import UntrainedTensorError
 from tinygraph.batches import Batches
 from tinygraph.operand import Function
 
@@ -103,7 +104,7 @@ class Training(Settings):
         loss = Loss(self.loss_function_)
         if is_auto(self.batch_size) and loss.is_ours and not loss.needs_whole_batch:
             examples = _padded(examples, batch_rows)
-        history = fit(
+        history = _fit(
             self.network_,
             examples.x,
             examples.y,
@@ -166,6 +167,20 @@ class Training(Settings):
 
     def _varying_inputs(self) -> Array:
         raise NotImplementedError
+
+
+def _fit(*arguments: Any, **options: Any) -> History:
+    """`nn.fit`, with advice that suits an estimator, which has no `parameters=`."""
+    try:
+        return fit(*arguments, **options)
+    except UntrainedTensorError as error:
+        fault, has_advice, _ = str(error).partition("To train it, pass")
+        if has_advice:
+            error.args = (
+                f"{fault}To train it, keep it on a loss that is an nn.Module. To leave it out, "
+                ".detach() it; for a teacher network, set requires_grad = False on its parameters.",
+            )
+        raise
 
 
 def spread_out(layer: Dense, rng: np.random.Generator) -> None:
