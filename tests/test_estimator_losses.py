@@ -293,7 +293,7 @@ def test_a_loss_for_two_columns_is_refused_for_two_classes(loss):
     "loss",
     [
         lambda p, t: (np.tanh(p @ LAYER) - np.tanh(t @ LAYER)) ** 2,
-        lambda p, t: np.mean(binary(t, p[:, :1])) + np.var(histogram(p[:, :1]) - histogram(t)),
+        lambda p, t: np.mean(squared(p[:, :1], t)) + np.var(histogram(p[:, :1]) - histogram(t)),
     ],
 )
 def test_a_classifiers_loss_may_make_several_terms_of_one_output(loss):
@@ -342,3 +342,23 @@ def test_a_free_tensor_is_refused_with_advice_that_an_estimator_can_take(kind):
         parameter.requires_grad = False
     for loss in lambda p, t: squared(p, t) * np.exp(-s.detach()), taught:
         assert kind(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Training runs eagerly")
+@pytest.mark.parametrize("noisy", ["loss", "activation"])
+def test_the_engines_agree_when_random_numbers_are_drawn(noisy):
+    _, x = inputs(200)
+
+    def result(engine):
+        rng = np.random.default_rng(0)
+        settings = {
+            "loss": {"loss": lambda p, t: np.abs(p - t) * (rng.random(p.shape) > 0.1)},
+            "activation": {
+                "loss": "absolute_error",
+                "activation": lambda z: tg.relu(z) * (rng.random(z.shape) > 0.1),
+            },
+        }
+        model = regressor(engine=engine, max_iter=30, **settings[noisy])
+        return [*model.fit(x, np.exp(3 * x[:, 0])).predict(x), rng.random()]
+
+    assert result("auto") == result("eager")

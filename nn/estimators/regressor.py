@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,7 +22,7 @@ from nn.estimators.training import row_ranks
 from nn.estimators.units import InTargetUnits  # pickles from 0.1.0 look for it here
 from nn.estimators.width import check_width
 from nn.history import History
-from nn.objective import Loss
+from nn.objective import Loss, Objective
 from nn.optimizers import Adam, AdaptiveRate, Rprop
 from nn.training.second_order import WholeSetOptimizer
 
@@ -196,8 +195,6 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _cross_predictions(self, examples: Examples, levels: Array) -> Array:
         """Each half of the rows, as predicted after a short fit to the other half."""
-        from tinygraph.compiler import NotCompilable  # loads LLVM
-
         trial = copy.copy(self)
         trial.solver, trial.alpha, trial.batch_size, trial.verbose = "adam", "auto", "auto", False
         trial.learning_rate, trial.learning_rate_init, trial.shuffle = "decaying", 0.01, True
@@ -207,17 +204,17 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         is_odd = row_ranks(np.hstack([examples.x, examples.y])) % 2 == 1
         examples, outputs = trial._encoded(examples), np.empty(examples.y.shape)
         for rows in is_odd, ~is_odd:
-            # One stage is too short for engine="auto" to compile, but they all share the code.
-            for trial.engine in ["eager"] if self.engine == "eager" else ["compiled", "eager"]:
-                with suppress(NotCompilable):
-                    outputs[~rows] = trial._after_short_fit(examples.take(rows), examples.x[~rows])
-                    break
+            outputs[~rows] = trial._after_short_fit(examples.take(rows), examples.x[~rows])
         return np.asarray(trial._target_scaling.undo(outputs))
 
     def _after_short_fit(self, examples: Examples, x: Array) -> Array | float:
         """The outputs for `x`, or NaN if training fails. The real fit reports a faulty loss."""
         self.network_ = self._new_network(examples, self._rng)
         self.optimizer_, self.history_ = self._new_optimizer(), History()
+        # A stage is too short for "auto" to compile, but all the stages share the code. Only our
+        # own is sure to compile, and a failed attempt would use up a loss's random numbers.
+        if self.engine == "auto" and Objective(self.network_, self.loss_function_).goes_row_by_row:
+            self.engine = "compiled"
         try:
             epochs = (
                 _TRIAL_STEPS * self._batch_rows(len(examples), self.optimizer_) // len(examples)
