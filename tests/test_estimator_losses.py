@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, r2_score
 
 import nn
 import tinygraph as tg
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
 
@@ -97,6 +100,80 @@ def test_columns_that_a_loss_ties_together_keep_their_best_values():
     y = x * [20, 2]
     errors = regressor(tied).fit(x, y).predict(x) - y
     np.testing.assert_allclose(errors.mean(axis=0), [1, 1], atol=0.1)
+
+
+def correlation(p, t, floor):
+    return np.mean((p - p.mean()) * (t - t.mean())) / (p.std() * t.std() + floor)
+
+
+@pytest.mark.parametrize("floor", [1e-8, 0])
+@pytest.mark.parametrize(
+    ("kind", "load", "least"),
+    [
+        (nn.MLPRegressor, datasets.load_diabetes, 0.42),
+        (nn.MLPClassifier, datasets.load_breast_cancer, 0.95),
+    ],
+)
+def test_a_loss_that_is_singular_at_a_constant_fits(kind, load, least, floor):
+    X, y = load(return_X_y=True)
+    model = kind(loss=lambda p, t: np.mean(squared(p, t)) - correlation(p, t, floor))
+    assert model.set_params(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > least
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: np.exp(p) - t * p,
+        lambda p, t: t * np.exp(-p) + p,
+        lambda p, t: np.abs(np.exp(p) - t),
+        lambda p, t: (p - np.log(t)) ** 2,
+    ],
+)
+@pytest.mark.parametrize("level", [3, 14])
+def test_a_loss_may_want_the_logarithm_of_the_targets(loss, level):
+    rng, x = inputs(1000)
+    logarithm = level + x[:, 0] / 2
+    model = regressor(loss).fit(x, np.maximum(1, rng.poisson(np.exp(logarithm))))
+    assert np.abs(model.predict(x) - logarithm).mean() < 0.05
+
+
+def test_a_stream_keeps_the_scale_of_a_logarithm():
+    rng, x = inputs(1000)
+    model = regressor(lambda p, t: np.exp(p) - t * p)
+    for rows in rng.integers(1000, size=(60, 200)):
+        model.partial_fit(x[rows], rng.poisson(np.exp(5 + x[rows, 0] / 2)))
+    assert np.abs(model.predict(x) - 5 - x[:, 0] / 2).mean() < 0.05
+
+
+def test_a_loss_that_only_ranks_the_rows_has_no_centre_to_find():
+    rng, x = inputs(200)
+
+    def cox(p, t):
+        return np.log((t <= t.T) @ np.exp(p)) - p
+
+    model = regressor(cox, max_iter=100).fit(x, rng.exponential(np.exp(-x[:, 0])))
+    assert np.polyfit(x[:, 0], model.predict(x), 1)[0] == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [
+        (nn.MLPRegressor, squared),
+        (nn.MLPRegressor, "huber"),
+        (nn.MLPRegressor, lambda p, t: np.exp(p) - t * p),
+        (nn.MLPClassifier, "focal"),
+    ],
+)
+def test_a_fit_that_is_no_better_than_a_constant_warns(kind, loss):
+    _, x = inputs(100)
+    model = kind(loss=loss, learning_rate_init=1e-9, max_iter=2, random_state=0)
+    y = x[:, 0] ** 2 // 1
+    with pytest.warns(ConvergenceWarning, match="no better than predicting a constant") as caught:
+        model.fit(x, y)
+    assert caught[0].filename == __file__
+    model.set_params(learning_rate_init=0.01, max_iter="auto").fit(x, y)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(0 * x, y)
 
 
 def test_every_row_counts_towards_the_size_of_a_loss():
@@ -234,7 +311,7 @@ def test_the_name_of_a_users_function_decides_nothing():
             called(loss, lambda p, t: (p - t) ** 2),
             activation=called(hidden, lambda z: np.tanh(z)),
             output_activation=output if output == "auto" else called(output, lambda z: 2 * z),
-            max_iter=5,
+            max_iter=40,
         ).fit(x, x[:, 0] - 5)
         for loss, hidden, output in [
             ("f", "g", "auto"), ("poisson", "sigmoid", "auto"),

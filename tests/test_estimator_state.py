@@ -24,6 +24,7 @@ def assert_same_weights(model, other):
         np.testing.assert_allclose(ours.data, theirs.data, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:By its own loss")
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [

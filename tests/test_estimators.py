@@ -105,6 +105,7 @@ def test_a_grid_search_on_a_dask_cluster(tmp_path):
 @pytest.mark.parametrize(
     "model", [nn.MLPClassifier(max_iter=3), nn.MLPRegressor(max_iter=3, loss=nn.huber(delta=2))]
 )
+@pytest.mark.filterwarnings("ignore:By its own loss")
 def test_copies_predict_and_train_on_alike(model, tmp_path):
     model.fit(*WINE)
     twins = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model)]

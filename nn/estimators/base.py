@@ -84,6 +84,7 @@ class NetworkEstimator(Training):
                 self._train_in_stages(examples, epochs, is_first)
             else:
                 self._train_until_overfitting(examples, self._encoded(held_out), epochs)
+            self._warn_if_no_better_than_constant(examples)
         return self
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any) -> Self:

@@ -146,7 +146,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
             check_width(replace(probe, function=own_copy(self._loss)), advice, may_combine=False)
         if output is tg.sigmoid:
             _check_scores_zeros(probe)
-        steepness = probe.steepness(0.0)
+        steepness = probe.steepness(np.zeros(y.shape[1]), likely=4 * y - 2)
         usual = find_activation(self._usual_output())(np.zeros(y.shape[1]))
         self._steepness = overall(steepness) / overall(root_mean_square(usual - y, weights))
 

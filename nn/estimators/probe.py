@@ -68,9 +68,40 @@ class Probe:
                 slopes[rows] = unwrap(tg.grad(total)(at, rows))
         return slopes
 
-    def steepness(self, z: Any) -> Array:
-        """The root mean square slope for each output."""
-        return root_mean_square(self.slopes(z), self.weights)
+    def slopes_near(self, z: Array, likely: Array) -> Array:
+        """The slopes at the constant `z`, or scattered halfway to `likely` net inputs if need be.
+
+        A loss that divides by the predictions' deviation, as a correlation does, is vastly
+        steeper at a constant than anywhere that training goes, or has no slope there.
+        """
+        scattered = (z + np.random.default_rng(0).permutation(likely)) / 2
+        both = self.slopes(z), self.slopes(scattered)
+        at_z, around = (root_mean_square(slopes, self.weights) for slopes in both)
+        is_guide = ((at_z > 0) & (at_z < 3 * around)) | ~((around > 0) & (around < np.inf))
+        return np.where(is_guide, *both)
+
+    def steepness(self, z: Array, likely: Array) -> Array:
+        """The root mean square of `slopes_near` for each output."""
+        return root_mean_square(self.slopes_near(z, likely), self.weights)
+
+    def best_constant(self, start: Array, step: Any, tilt: Any = 1, tries: int = 50) -> Array:
+        """Where the loss is lowest, with the weights multiplied by `tilt`. NaN if it is nowhere.
+
+        The step doubles until it has gone too far, and halves from then on.
+        """
+
+        def sign_of_slope(z: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(np.sign(self.weights @ (tilt * self.slopes(z))))
+
+        z, uphill = start, sign_of_slope(start)
+        sign, has_passed, is_found = uphill, False, uphill == 0
+        for _ in range(tries):
+            step = step * np.where(has_passed, 0.5, 2)
+            z = z - np.where(np.isnan(sign), -uphill, sign) * step  # back from where it's undefined
+            sign = sign_of_slope(z)
+            has_passed, is_found = has_passed | (sign != uphill), is_found | (sign * uphill <= 0)
+        return np.where(is_found, z, np.nan)
 
 
 def root_mean_square(table: Array, weights: Array) -> Array:

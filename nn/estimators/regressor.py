@@ -19,7 +19,7 @@ from nn.estimators.base import NetworkEstimator, own_copy
 from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.estimators.tables import Scaling, clipped
 from nn.estimators.training import row_ranks
-from nn.estimators.units import InTargetUnits  # pickles from 0.1.0 look for it here
+from nn.estimators.units import InTargetUnits, units_of_prediction
 from nn.estimators.width import check_width
 from nn.history import History
 from nn.objective import Loss, Objective
@@ -80,6 +80,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         last = self.network_.layers[-1]
         output, width = built_in_name(last.activation), last.outputs
         self._is_positive = output == "softplus"
+        self._own_units: tuple[Array, Array] | None = None
         is_clipped = output == "linear" and Loss(self._loss).formula is not losses.squared_error
         self._always_clips = is_clipped
         self._best_levels: Array | None = np.full(width, 0 if is_clipped else np.inf)
@@ -99,6 +100,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
             self._best_levels = None
             self._always_clips = False
             self._is_positive = _needs_positive_predictions(probe)
+            self._own_units = None if probe.loss.is_ours else units_of_prediction(probe)
         earlier = None if is_first else self._target_scaling
         is_calibrated = not is_new_loss and isinstance(self.loss_function_, InTargetUnits)
         calibrated = self.loss_function_ if is_calibrated else None
@@ -123,14 +125,24 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         if isinstance(self.loss_function_, InTargetUnits):
             compares = isinstance(self.optimizer_, (WholeSetOptimizer, AdaptiveRate))
             probe = self._probe(self._loss, y, weights, in_batches=True)
-            self.loss_function_.calibrate(probe, calibrated, compares)
+            scaling = self._target_scaling
+            centre, likely = scaling.moments.mean_, y
+            if self._has_own_units():
+                centre = scaling.undo(0)
+                likely = scaling.undo(self._typical(scaling.apply(y), weights))
+            steepness = probe.steepness(centre, likely)
+            self.loss_function_.calibrate(probe, steepness, calibrated, compares)
         elif Loss(self._loss).function not in _PLAIN_LOSSES:
             mean = self._target_scaling.apply(self._target_scaling.moments.mean_)
             probe = self._probe(self._loss, self._encode_targets(y), weights)
-            self._steepness = overall(probe.steepness(mean))
+            self._steepness = overall(probe.steepness(mean, probe.y))
 
     def _is_loss_by_name(self) -> bool:
         return Loss(self._loss).function in losses.LOSSES.values()
+
+    def _has_own_units(self) -> bool:
+        """Whether the predictions are scaled for the loss, and not like the targets."""
+        return self._own_units is not None and find_activation(self._output_activation()) is linear
 
     def _loss_for(self, scaling: Scaling) -> Any:
         return self._loss if self._is_loss_by_name() else InTargetUnits(self._loss, scaling)
@@ -140,9 +152,12 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     ) -> Scaling:
         output, width = find_activation(self._output_activation()), y.shape[1]
         standard = Scaling.of(clipped(y, weights, levels), weights, earlier)
+        moments = standard.moments
+        if output is linear and self._own_units is not None:
+            centre, spread = self._own_units
+            return Scaling(moments, spread, centre / spread)
         if output is linear:
             return standard
-        moments = standard.moments
         if output in (tg.softplus, tg.relu):  # a shift would cost these their sign
             size = np.hypot(moments.mean_, np.sqrt(moments.var_))
             if not self._is_loss_by_name():  # which may take the logarithm of the prediction
@@ -152,14 +167,14 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _discounts_outliers(self, y: Array, weights: Array) -> Array:
         """For each column, whether the slope grows less than in proportion to the error."""
-        if Loss(self._loss).function in _PLAIN_LOSSES:
+        if Loss(self._loss).function in _PLAIN_LOSSES or self._has_own_units():
             return np.zeros(y.shape[1], bool)
         scaling = self._scaling_for(y, weights, 0)
         loss, far = self._loss_for(scaling), scaling.apply(y)
         near = clipped(far, weights, 0, deviations=0.7)
         centre = np.average(near, axis=0, weights=weights)
         errors = [root_mean_square(targets - centre, weights) for targets in (far, near)]
-        slopes = [self._probe(loss, targets, weights).steepness(centre) for targets in (far, near)]
+        slopes = [self._probe(loss, each, weights).steepness(centre, each) for each in (far, near)]
         with np.errstate(all="ignore"):
             return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
 
@@ -233,10 +248,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         if not np.isfinite(self._levels).any():
             return
         x, y, weights = examples.arrays
-        last = self.network_.layers[-1]
-        bare = copy.deepcopy(self.network_)
-        bare.layers[-1].activation = linear
-        z = bare.predict(x)
+        last, z = self.network_.layers[-1], self._net_inputs(x)
         probe = self._probe(self.loss_function_, y, weights, last.activate)
         rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
         state = rule.start(shift)
@@ -246,7 +258,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
             slope[np.abs(slope) < 1e-9 * (weights @ np.abs(slopes))] = 0  # flat, but for rounding
             shift, state = rule.update(shift, slope, state, 0.001)
         x, y, weights = judges.arrays
-        z, probe = bare.predict(x), self._probe(self.loss_function_, y, weights, last.activate)
+        z, probe = self._net_inputs(x), self._probe(self.loss_function_, y, weights, last.activate)
         if probe.mean(z + shift) < probe.mean(z):
             last.threshold.data = last.threshold.data - shift
 
@@ -271,10 +283,15 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         """Residual × slope: r² for squared error, |r| for absolute error, r²/ŷ for Poisson's."""
         if Loss(self._loss).function in _PLAIN_LOSSES:
             return super()._errors(prediction, y, weights)
-        slopes = self._probe(self.loss_function_, y, weights, in_batches=True).slopes(prediction)
-        return np.asarray(np.abs((prediction - self._typical(y, weights)) * slopes).sum(axis=1))
+        probe = self._probe(self.loss_function_, y, weights, in_batches=True)
+        typical, is_constant = self._typical(y, weights), prediction.ndim == 1
+        slopes = probe.slopes_near(prediction, typical) if is_constant else probe.slopes(prediction)
+        return np.asarray(np.abs((prediction - typical) * slopes).sum(axis=1))
 
     def _typical(self, values: Array, weights: Array) -> Array:
+        if self._has_own_units():  # the outputs are of about unit size, but these are not
+            scaling = self._target_scaling
+            return np.asarray(scaling.moments.transform(scaling.undo(values)))
         return clipped(values, weights, self._levels)
 
 

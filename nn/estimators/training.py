@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from nn import checks
 from nn.activations import built_in_name, linear
@@ -13,13 +16,14 @@ from nn.estimators.probe import Probe
 from nn.estimators.settings import Settings, is_auto
 from nn.history import History
 from nn.layers import MLP, Dense
-from nn.losses import TAO_MIN_ROWS
+from nn.losses import TAO_MIN_ROWS, cross_entropy, squared_error
 from nn.objective import Loss
 from nn.optimizers import Optimizer
 from nn.penalties import L2
 from nn.training.fit import fit
 from nn.training.parameters import UntrainedTensorError
 from tinygraph.batches import Batches
+from tinygraph.diagnose import user_frame
 from tinygraph.operand import Function
 
 _ROWS_IN_A_PROBE = 2048  # few calls, yet a loss on all pairs of rows fits in memory
@@ -120,6 +124,33 @@ class Training(Settings):
             **options,
         )
         _extend(self.history_, history)
+
+    def _warn_if_no_better_than_constant(self, examples: Examples) -> None:
+        """The rate and the penalty were tuned for the default losses. Another may defeat them."""
+        x, y, weights = examples.arrays
+        is_default = Loss(self.loss_function_).function in (squared_error, cross_entropy)
+        if is_default or not np.ptp(y, axis=0).any():
+            return
+        last, z = self.network_.layers[-1], self._net_inputs(x)
+        probe = self._probe(self.loss_function_, y, weights, last.activate)
+        constant = probe.best_constant(np.median(z, axis=0), step=0.1, tries=20)
+        lowest = probe.mean(constant)
+        # About an R² of 0.0001: a network that has shrunk to a constant may still gain that much.
+        margin = min(probe.mean(constant + side / 100) for side in (-1, 1)) - lowest
+        if probe.mean(z) >= lowest - max(0, margin):
+            warnings.warn(
+                "By its own loss on the training rows, the fit is no better than predicting a "
+                "constant. Unless X says nothing about y, try a lower alpha, another "
+                "learning_rate_init or a higher max_iter.",
+                ConvergenceWarning,
+                stacklevel=user_frame()[1],
+            )
+
+    def _net_inputs(self, x: Array) -> Array:
+        """Those of the output layer."""
+        bare = copy.deepcopy(self.network_)
+        bare.layers[-1].activation = linear
+        return bare.predict(x)
 
     def _alpha(self, examples: Examples, noise: float) -> float:
         """Unless given: stronger for noisier targets, and for more inputs to fit the noise with."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nn.data import Array
-from nn.estimators.probe import Probe, WrappedLoss, overall
+from nn.estimators.probe import Probe, WrappedLoss, overall, root_mean_square
 from nn.estimators.tables import Scaling
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import Tensor, wrap
@@ -50,13 +50,14 @@ class InTargetUnits(WrappedLoss):
         )
         return None if values is None else values * self.factor
 
-    def calibrate(self, probe: Probe, earlier: InTargetUnits | None, compares_values: bool) -> None:
-        """Make the typical slope at the mean 1, so that rates and alpha suit any units.
+    def calibrate(
+        self, probe: Probe, steepness: Array, earlier: InTargetUnits | None, compares_values: bool
+    ) -> None:
+        """Make the typical slope 1, so that rates and alpha suit any units.
 
-        `probe` has the user's own loss and targets. An optimiser that `compares_values` needs
-        slopes that match the result.
+        `probe` has the user's own loss and targets, and `steepness` is its slope there. An
+        optimiser that `compares_values` needs slopes that match the result.
         """
-        steepness = probe.steepness(self.scaling.moments.mean_)
         self.weight_seen, self.steepness = probe.weights.sum(), np.nan_to_num(steepness, posinf=0)
         if earlier is not None:
             self.weight_seen += earlier.weight_seen
@@ -85,6 +86,31 @@ class InTargetUnits(WrappedLoss):
             return False
         slopes = replace(probe, function=weighted).slopes(z)
         return bool(np.allclose(slopes, probe.slopes(z) * weighted.factor, 1e-9, 0))
+
+
+def units_of_prediction(probe: Probe) -> tuple[Array, Array] | None:
+    """The centre and spread of the predictions that a loss wants, unless they are the targets'.
+
+    `np.exp(p) - t * p` wants logarithms. That shows in a constant doing better than the targets
+    themselves would.
+    """
+    y = probe.y
+    mean = np.average(y, axis=0, weights=probe.weights)
+    deviation = root_mean_square(y - mean, probe.weights)
+    at_targets = probe.mean(y)
+    is_lowest = not any(probe.mean(y + side * deviation / 10) < at_targets for side in (-1, 1))
+    if not deviation.any() or (is_lowest and at_targets != np.inf):
+        return None
+    zero, step = np.zeros(len(mean)), np.where(deviation > 0, deviation, 1)
+    centre = probe.best_constant(mean if probe.mean(mean) <= probe.mean(zero) else zero, step)
+    if not (lowest := probe.mean(centre)) < at_targets:
+        return None
+    # For squared error, this much favour to the higher targets moves the centre by 0.4 deviations.
+    higher = probe.best_constant(centre, step, tilt=1 + np.sign(y - mean) / 2)
+    spread = np.abs(higher - centre) / 0.4
+    spread = np.where(spread <= 1e-9 * np.abs(centre), 1, spread)
+    # A loss that only compares rows with each other has no centre.
+    return (centre, spread) if 1e-9 * abs(lowest) < probe.mean(centre + spread) - lowest else None
 
 
 def _boosts(steepness: Array, spread: Array) -> Array:

@@ -116,14 +116,14 @@ class _Trial:
         """Whether it reads more outputs, but only so many, as `zip(p.T, quantiles)` does."""
         outputs = self.y.shape[1]
         read = self.reads(2 * outputs + _MANY)
-        return read is not None and read[outputs] and not read[len(read) // 2 :].any()
+        return read is not None and bool(read[outputs]) and not read[len(read) // 2 :].any()
 
     def differs(self, widths: set[int], may_combine: bool) -> bool:
         """Whether it would take more outputs, and is not known to treat them all alike."""
         outputs = self.y.shape[1]
         for width in sorted({outputs + 1, *widths}):
             if (read := self.reads(width)) is not None:
-                return read[outputs:].any() and not (may_combine and self._leans_alike(width))
+                return any(read[outputs:]) and not (may_combine and self._leans_alike(width))
         return False
 
     def _leans_alike(self, width: int) -> bool:
