@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, r2_score
 
 import nn
 import tinygraph as tg
+
+pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
 
@@ -99,6 +102,80 @@ def test_columns_that_a_loss_ties_together_keep_their_best_values():
     np.testing.assert_allclose(errors.mean(axis=0), [1, 1], atol=0.1)
 
 
+def correlation(p, t, floor):
+    return np.mean((p - p.mean()) * (t - t.mean())) / (p.std() * t.std() + floor)
+
+
+@pytest.mark.parametrize("floor", [1e-8, 0])
+@pytest.mark.parametrize(
+    ("kind", "load", "least"),
+    [
+        (nn.MLPRegressor, datasets.load_diabetes, 0.42),
+        (nn.MLPClassifier, datasets.load_breast_cancer, 0.95),
+    ],
+)
+def test_a_loss_that_is_singular_at_a_constant_fits(kind, load, least, floor):
+    X, y = load(return_X_y=True)
+    model = kind(loss=lambda p, t: np.mean(squared(p, t)) - correlation(p, t, floor))
+    assert model.set_params(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > least
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: np.exp(p) - t * p,
+        lambda p, t: t * np.exp(-p) + p,
+        lambda p, t: np.abs(np.exp(p) - t),
+        lambda p, t: (p - np.log(t)) ** 2,
+    ],
+)
+@pytest.mark.parametrize("level", [3, 14])
+def test_a_loss_may_want_the_logarithm_of_the_targets(loss, level):
+    rng, x = inputs(1000)
+    logarithm = level + x[:, 0] / 2
+    model = regressor(loss).fit(x, np.maximum(1, rng.poisson(np.exp(logarithm))))
+    assert np.abs(model.predict(x) - logarithm).mean() < 0.05
+
+
+def test_a_stream_keeps_the_scale_of_a_logarithm():
+    rng, x = inputs(1000)
+    model = regressor(lambda p, t: np.exp(p) - t * p)
+    for rows in rng.integers(1000, size=(60, 200)):
+        model.partial_fit(x[rows], rng.poisson(np.exp(5 + x[rows, 0] / 2)))
+    assert np.abs(model.predict(x) - 5 - x[:, 0] / 2).mean() < 0.05
+
+
+def test_a_loss_that_only_ranks_the_rows_has_no_centre_to_find():
+    rng, x = inputs(200)
+
+    def cox(p, t):
+        return np.log((t <= t.T) @ np.exp(p)) - p
+
+    model = regressor(cox, max_iter=100).fit(x, rng.exponential(np.exp(-x[:, 0])))
+    assert np.polyfit(x[:, 0], model.predict(x), 1)[0] == pytest.approx(1, abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("kind", "loss"),
+    [
+        (nn.MLPRegressor, squared),
+        (nn.MLPRegressor, "huber"),
+        (nn.MLPRegressor, lambda p, t: np.exp(p) - t * p),
+        (nn.MLPClassifier, "focal"),
+    ],
+)
+def test_a_fit_that_is_no_better_than_a_constant_warns(kind, loss):
+    _, x = inputs(100)
+    model = kind(loss=loss, learning_rate_init=1e-9, max_iter=2, random_state=0)
+    y = x[:, 0] ** 2 // 1
+    with pytest.warns(ConvergenceWarning, match="no better than predicting a constant") as caught:
+        model.fit(x, y)
+    assert caught[0].filename == __file__
+    model.set_params(learning_rate_init=0.01, max_iter="auto").fit(x, y)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(0 * x, y)
+
+
 def test_every_row_counts_towards_the_size_of_a_loss():
     _, x = inputs(1000)
     y = np.where(np.arange(1000) % 2, 1e-6 * x[:, 0], 0)
@@ -125,6 +202,18 @@ def test_the_first_row_of_a_stream_does_not_fix_the_size_of_a_loss():
         lambda p, t: np.hstack([nn.pinball(p, t, q) for q in QUANTILES]),
         lambda p, t: sum(nn.pinball(p[:, i], t[:, 0], q) for i, q in enumerate(QUANTILES)),
         lambda p, t: sum(np.sum(np.abs(p[:, i : i + 1] - t)) for i in range(3)),
+        lambda p, t: sum(nn.pinball(c, t[:, 0], q) for c, q in zip(p.T, QUANTILES)),
+        lambda p, t: sum(nn.pinball(c, u, q) for c, u, q in zip(p.T, t.T, np.arange(1, 100) / 100)),
+        lambda p, t: np.maximum(QUANTILES * t - QUANTILES * p, (1 - QUANTILES) * (p - t)),
+        lambda p, t: (
+            np.mean(QUANTILES * tg.relu(t - p)) + np.mean(tg.relu(p - t) * (1 - QUANTILES))
+        ),
+        lambda p, t: QUANTILES * (t - p) + tg.softplus(p - t),
+        lambda p, t: np.abs(QUANTILES - (t < p)) * (t - p) ** 2,
+        lambda p, t: np.mean(tilted(p, t.reshape(-1, 1))),
+        lambda p, t: np.mean(tilted(np.log(p + 10), np.log(t + 10))),
+        lambda p, t: np.mean(squared(p, t) + tilted(p, t)),
+        lambda p, t: np.sum(squared(p[:, :1], t) * np.exp(-p[:, 1:]) + p[:, 1:]),
     ],
 )
 @pytest.mark.parametrize("rows", [3, 50])
@@ -132,6 +221,70 @@ def test_a_loss_for_more_outputs_than_y_has_is_refused(loss, rows):
     _, x = inputs(rows)
     with pytest.raises(ValueError, match=r"repeat y's column.*column_stack"):
         regressor(loss).fit(x, x[:, 0])
+
+
+LAYER, OFFSETS, CENTRES = np.array([[0.3, -0.5, 1, 0.1]]), QUANTILES - 0.5, np.linspace(-1, 1, 10)
+
+
+def histogram(v):
+    return np.exp(-((v - CENTRES) ** 2)).mean(axis=0)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: (np.tanh(p @ LAYER) - np.tanh(t @ LAYER)) ** 2,
+        lambda p, t: (tg.relu(p @ LAYER) - tg.relu(t @ LAYER)) ** 2,
+        lambda p, t: np.mean(squared(p, t)) + np.sum((histogram(p) - histogram(t)) ** 2),
+        lambda p, t: np.mean(squared(p, t)) + np.var(histogram(p[..., None] - t[..., None])),
+        lambda p, t: np.abs(p + OFFSETS - t).mean(axis=1),
+        lambda p, t: np.abs(t - p + OFFSETS) * [1, 4, 1],
+        lambda p, t: ((p - t) * np.linspace(0.5, 1.5, 5)) ** 2,
+        lambda p, t: sum(squared(c, u) for c, u in zip(p.T, t.T)),
+        lambda p, t: np.mean(squared(p, t)) + np.mean(nn.pinball(p[:, 0], t[:, 0], 0.6)),
+        lambda p, t: np.mean(np.sort(squared(p, t).ravel())[-10:]),
+        lambda p, t: -np.mean(np.sort(-squared(p, t).ravel())[:10]),
+    ],
+)
+@pytest.mark.parametrize("rows", [16, 100])
+def test_a_loss_may_make_several_terms_of_one_output(loss, rows):
+    _, x = inputs(rows)
+    assert regressor(loss, max_iter=400).fit(x, x[:, 0]).score(x, x[:, 0]) > 0.97
+
+
+def sampled(p, t, rng=np.random.default_rng(0)):  # noqa: B008
+    return np.mean((p + rng.normal(0, 0.1, 5) - t) ** 2)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        tilted,
+        sampled,
+        lambda p, t: (np.tanh(p * QUANTILES) - np.tanh(t * QUANTILES)) ** 2,
+        lambda p, t: np.hstack([squared(p, t), np.abs(p - t)]),
+        lambda p, t: np.mean(squared(p, t)) + np.sum(tg.relu(p[:, :-1] - p[:, 1:])),
+        lambda p, t: sum(weight * squared(c, t[:, 0]) for c, weight in zip(p.T, [1, 2])),
+    ],
+)
+def test_the_refusal_gives_a_way_to_say_that_one_output_is_meant(loss):
+    _, x = inputs(100)
+    with pytest.raises(ValueError, match=r"p = p\[:, :1\]"):
+        regressor(loss).fit(x, x[:, 0])
+    model = regressor(lambda p, t: loss(p[:, :1], t), max_iter=100, engine="eager")
+    assert model.fit(x, x[:, 0]).score(x, x[:, 0]) > 0.97
+
+
+def test_a_loop_over_quantiles_needs_a_column_for_each():
+    def loss(p, t):
+        return sum(nn.pinball(c, u, q) for c, u, q in zip(p.T, t.T, QUANTILES))
+
+    rng, x = inputs()
+    y = x + rng.normal(size=x.shape)
+    with pytest.raises(ValueError, match="more outputs"):
+        regressor(loss).fit(x, np.hstack([y, y]))
+    predictions = regressor(loss).fit(x, np.hstack([y, y, y])).predict(x)
+    np.testing.assert_allclose(np.mean(y <= predictions, axis=0), QUANTILES, atol=0.02)
 
 
 def test_several_quantiles_on_a_repeated_column():
@@ -158,7 +311,7 @@ def test_the_name_of_a_users_function_decides_nothing():
             called(loss, lambda p, t: (p - t) ** 2),
             activation=called(hidden, lambda z: np.tanh(z)),
             output_activation=output if output == "auto" else called(output, lambda z: 2 * z),
-            max_iter=5,
+            max_iter=40,
         ).fit(x, x[:, 0] - 5)
         for loss, hidden, output in [
             ("f", "g", "auto"), ("poisson", "sigmoid", "auto"),
@@ -200,10 +353,30 @@ def test_a_loss_that_ignores_zeros_needs_a_softmax():
         model.fit(X, y > 0)
 
 
-def test_a_loss_for_two_columns_is_refused_for_two_classes():
-    model = nn.MLPClassifier(loss=lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1))
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: np.sum([1, 5] * -t * np.log(p), axis=1),
+        lambda p, t: [1, 5] * nn.cross_entropy(p, t),
+        lambda p, t: sum(weight * binary(u, c) for c, u, weight in zip(p.T, t.T, [1, 5])),
+    ],
+)
+def test_a_loss_for_two_columns_is_refused_for_two_classes(loss):
     with pytest.raises(ValueError, match="share one output"):
-        model.fit([[0], [1]], [0, 1])
+        nn.MLPClassifier(loss=loss).fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, t: (np.tanh(p @ LAYER) - np.tanh(t @ LAYER)) ** 2,
+        lambda p, t: np.mean(squared(p[:, :1], t)) + np.var(histogram(p[:, :1]) - histogram(t)),
+    ],
+)
+def test_a_classifiers_loss_may_make_several_terms_of_one_output(loss):
+    _, x = inputs(100)
+    y = x[:, 0] > 0
+    assert nn.MLPClassifier(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.95
 
 
 def test_a_classifiers_cross_entropy_heeds_a_factor_in_the_output():
@@ -228,3 +401,41 @@ def test_a_loss_that_is_a_module_is_trained_as_a_copy():
     (learnt,) = model.loss_function_.parameters()
     assert np.exp(learnt.item()) == pytest.approx(0.25, abs=0.05)
     assert model.loss.log_variance.item() == 0
+
+
+@pytest.mark.parametrize("kind", [nn.MLPRegressor, nn.MLPClassifier])
+def test_a_free_tensor_is_refused_with_advice_that_an_estimator_can_take(kind):
+    _, x = inputs(40)
+    s, teacher, y = tg.Tensor(0.0, requires_grad=True), nn.MLP([1, 2, 1], seed=0), x[:, 0] > 0
+
+    def taught(p, t):
+        return squared(p, t) + squared(teacher(p), teacher(t))
+
+    for loss in lambda p, t: squared(p, t) * np.exp(-s) + s, taught:
+        with pytest.raises(ValueError, match=r"nn\.Module.*detach.*requires_grad") as caught:
+            kind(loss=loss).fit(x, y)
+        assert "parameters=" not in str(caught.value) and "nn.fit" not in str(caught.value)
+    for parameter in teacher.parameters():
+        parameter.requires_grad = False
+    for loss in lambda p, t: squared(p, t) * np.exp(-s.detach()), taught:
+        assert kind(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:Training runs eagerly")
+@pytest.mark.parametrize("noisy", ["loss", "activation"])
+def test_the_engines_agree_when_random_numbers_are_drawn(noisy):
+    _, x = inputs(200)
+
+    def result(engine):
+        rng = np.random.default_rng(0)
+        settings = {
+            "loss": {"loss": lambda p, t: np.abs(p - t) * (rng.random(p.shape) > 0.1)},
+            "activation": {
+                "loss": "absolute_error",
+                "activation": lambda z: tg.relu(z) * (rng.random(z.shape) > 0.1),
+            },
+        }
+        model = regressor(engine=engine, max_iter=30, **settings[noisy])
+        return [*model.fit(x, np.exp(3 * x[:, 0])).predict(x), rng.random()]
+
+    assert result("auto") == result("eager")

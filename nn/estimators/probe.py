@@ -16,7 +16,7 @@ from nn.data import Array
 from nn.module import Module
 from nn.objective import Loss, per_row
 from tinygraph.operand import Function, Value
-from tinygraph.tensor import Tensor, observing, unwrap, wrap
+from tinygraph.tensor import unwrap, wrap
 
 
 class WrappedLoss(Module):
@@ -68,58 +68,40 @@ class Probe:
                 slopes[rows] = unwrap(tg.grad(total)(at, rows))
         return slopes
 
-    def steepness(self, z: Any) -> Array:
-        """The root mean square slope for each output."""
-        return root_mean_square(self.slopes(z), self.weights)
+    def slopes_near(self, z: Array, likely: Array) -> Array:
+        """The slopes at the constant `z`, or scattered halfway to `likely` net inputs if need be.
 
-    def check_width(self, advice: str) -> None:
-        """Refuse a loss that was written for more outputs than there are."""
-        y = self.y[self.parts[0]]
-        try:
-            widths = self._other_widths(y)
-        except (IndexError, ValueError) as error:
-            if isinstance(error, IndexError) or "could not be broadcast" in str(error):
-                raise ValueError(
-                    f"The loss failed on {y.shape[1]} output(s): {error}. {advice}"
-                ) from error
-            raise
-        try:  # a width that follows the number of rows comes from comparing rows, which is fine
-            widths = widths and widths & self._other_widths(np.vstack([y, y]))
-        except (IndexError, ValueError):  # it is tied to these rows
-            widths -= {len(y) * y.shape[1]}
-        if widths:
-            count = "more" if 0 in widths else min(widths)
-            raise ValueError(
-                f"The loss is written for {count} outputs, but the network has {y.shape[1]}. "
-                f"{advice}"
-            )
-
-    def _other_widths(self, y: Array) -> set[int]:
-        """The values in a row wherever the loss stretches the outputs; 0 for a slice past them.
-
-        Every step is watched, because a final mean would hide the shape.
+        A loss that divides by the predictions' deviation, as a correlation does, is vastly
+        steeper at a constant than anywhere that training goes, or has no slope there.
         """
-        sizes = set()
+        scattered = (z + np.random.default_rng(0).permutation(likely)) / 2
+        both = self.slopes(z), self.slopes(scattered)
+        at_z, around = (root_mean_square(slopes, self.weights) for slopes in both)
+        is_guide = ((at_z > 0) & (at_z < 3 * around)) | ~((around > 0) & (around < np.inf))
+        return np.where(is_guide, *both)
 
-        def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
-            shapes = [np.shape(x) for x in inputs]
-            tracked = [x.shape for x in inputs if isinstance(x, Tensor) and x.requires_grad]
-            if tracked and result.shape[:1] == (len(y),) and not result.size:
-                sizes.add(0)
-            elif tracked and _broadcast(tracked) != result.shape == _broadcast(shapes):
-                sizes.add(result.size)
+    def steepness(self, z: Array, likely: Array) -> Array:
+        """The root mean square of `slopes_near` for each output."""
+        return root_mean_square(self.slopes_near(z, likely), self.weights)
 
-        z = Tensor(np.full(y.shape, 0.5), requires_grad=True)
-        with observing(watch), np.errstate(all="ignore"):
-            sizes.add(math.prod(np.shape(self.result(z, y))) or 1)
-        return {size // len(y) for size in sizes if not 0 < size <= y.size}
+    def best_constant(self, start: Array, step: Any, tilt: Any = 1, tries: int = 50) -> Array:
+        """Where the loss is lowest, with the weights multiplied by `tilt`. NaN if it is nowhere.
 
+        The step doubles until it has gone too far, and halves from then on.
+        """
 
-def _broadcast(shapes: list[tuple[int, ...]]) -> tuple[int, ...] | None:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        return None
+        def sign_of_slope(z: Array) -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(np.sign(self.weights @ (tilt * self.slopes(z))))
+
+        z, uphill = start, sign_of_slope(start)
+        sign, has_passed, is_found = uphill, False, uphill == 0
+        for _ in range(tries):
+            step = step * np.where(has_passed, 0.5, 2)
+            z = z - np.where(np.isnan(sign), -uphill, sign) * step  # back from where it's undefined
+            sign = sign_of_slope(z)
+            has_passed, is_found = has_passed | (sign != uphill), is_found | (sign * uphill <= 0)
+        return np.where(is_found, z, np.nan)
 
 
 def root_mean_square(table: Array, weights: Array) -> Array:

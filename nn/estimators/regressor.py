@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,19 +15,24 @@ import tinygraph as tg
 from nn import losses
 from nn.activations import built_in_name, find_activation, linear
 from nn.data import Array, Examples
-from nn.estimators.base import NetworkEstimator
+from nn.estimators.base import NetworkEstimator, own_copy
 from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.estimators.tables import Scaling, clipped
 from nn.estimators.training import row_ranks
-from nn.estimators.units import InTargetUnits
+from nn.estimators.units import InTargetUnits, units_of_prediction
+from nn.estimators.width import check_width
 from nn.history import History
-from nn.objective import Loss
+from nn.objective import Loss, Objective
 from nn.optimizers import Adam, AdaptiveRate, Rprop
 from nn.training.second_order import WholeSetOptimizer
 
 # These fit the mean on the scale of any table, so there is nothing to find out about them.
 _PLAIN_LOSSES = (losses.squared_error, losses.cross_entropy, losses.focal)
 _TRIAL_STEPS, _FEWEST_TRIAL_ROWS = 800, 20
+_ONE_FOR_EACH_COLUMN = (
+    "It has one for each column of y. For several quantiles, repeat y's column once for each of "
+    "them: fit(X, np.column_stack([y, y, y]))."
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -70,6 +74,17 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
+    def _upgrade_from_0_1(self, loss: Any) -> None:
+        super()._upgrade_from_0_1(loss.function if isinstance(loss, InTargetUnits) else loss)
+        # Further training must keep the output and the kind of scale that the weights are for.
+        last = self.network_.layers[-1]
+        output, width = built_in_name(last.activation), last.outputs
+        self._is_positive = output == "softplus"
+        self._own_units: tuple[Array, Array] | None = None
+        is_clipped = output == "linear" and Loss(self._loss).formula is not losses.squared_error
+        self._always_clips = is_clipped
+        self._best_levels: Array | None = np.full(width, 0 if is_clipped else np.inf)
+
     def _checked_targets(self, y: Array) -> Array:
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         return y.reshape(len(y), -1)
@@ -78,18 +93,18 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         _, y, weights = examples.arrays
         if not is_first:
             self._check_width(y)
-        probe = self._probe(self._loss, y, weights)
-        if not self._is_loss_by_name():
-            probe.check_width(
-                "It has one for each column of y. For several quantiles, repeat y's column once "
-                "for each of them: fit(X, np.column_stack([y, y, y]))."
-            )
         if is_new_loss:
-            self._best_levels: Array | None = None
+            probe = self._probe(own_copy(self._loss), y, weights)  # a Module may keep what it sees
+            if not self._is_loss_by_name():
+                check_width(probe, _ONE_FOR_EACH_COLUMN, may_combine=True)
+            self._best_levels = None
+            self._always_clips = False
             self._is_positive = _needs_positive_predictions(probe)
+            self._own_units = None if probe.loss.is_ours else units_of_prediction(probe)
         earlier = None if is_first else self._target_scaling
-        calibrated = None if is_new_loss else self.loss_function_
-        is_robust = self._discounts_outliers(y, weights)
+        is_calibrated = not is_new_loss and isinstance(self.loss_function_, InTargetUnits)
+        calibrated = self.loss_function_ if is_calibrated else None
+        is_robust = self._discounts_outliers(y, weights) | self._always_clips
         if self._best_levels is None:
             self._best_levels = self._levels_by_trial(examples, is_robust)
         levels = np.where(is_robust, 0 if self._best_levels is None else self._best_levels, np.inf)
@@ -110,14 +125,24 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         if isinstance(self.loss_function_, InTargetUnits):
             compares = isinstance(self.optimizer_, (WholeSetOptimizer, AdaptiveRate))
             probe = self._probe(self._loss, y, weights, in_batches=True)
-            self.loss_function_.calibrate(probe, calibrated, compares)
+            scaling = self._target_scaling
+            centre, likely = scaling.moments.mean_, y
+            if self._has_own_units():
+                centre = scaling.undo(0)
+                likely = scaling.undo(self._typical(scaling.apply(y), weights))
+            steepness = probe.steepness(centre, likely)
+            self.loss_function_.calibrate(probe, steepness, calibrated, compares)
         elif Loss(self._loss).function not in _PLAIN_LOSSES:
             mean = self._target_scaling.apply(self._target_scaling.moments.mean_)
             probe = self._probe(self._loss, self._encode_targets(y), weights)
-            self._steepness = overall(probe.steepness(mean))
+            self._steepness = overall(probe.steepness(mean, probe.y))
 
     def _is_loss_by_name(self) -> bool:
         return Loss(self._loss).function in losses.LOSSES.values()
+
+    def _has_own_units(self) -> bool:
+        """Whether the predictions are scaled for the loss, and not like the targets."""
+        return self._own_units is not None and find_activation(self._output_activation()) is linear
 
     def _loss_for(self, scaling: Scaling) -> Any:
         return self._loss if self._is_loss_by_name() else InTargetUnits(self._loss, scaling)
@@ -127,9 +152,12 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     ) -> Scaling:
         output, width = find_activation(self._output_activation()), y.shape[1]
         standard = Scaling.of(clipped(y, weights, levels), weights, earlier)
+        moments = standard.moments
+        if output is linear and self._own_units is not None:
+            centre, spread = self._own_units
+            return Scaling(moments, spread, centre / spread)
         if output is linear:
             return standard
-        moments = standard.moments
         if output in (tg.softplus, tg.relu):  # a shift would cost these their sign
             size = np.hypot(moments.mean_, np.sqrt(moments.var_))
             if not self._is_loss_by_name():  # which may take the logarithm of the prediction
@@ -139,14 +167,14 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _discounts_outliers(self, y: Array, weights: Array) -> Array:
         """For each column, whether the slope grows less than in proportion to the error."""
-        if Loss(self._loss).function in _PLAIN_LOSSES:
+        if Loss(self._loss).function in _PLAIN_LOSSES or self._has_own_units():
             return np.zeros(y.shape[1], bool)
         scaling = self._scaling_for(y, weights, 0)
         loss, far = self._loss_for(scaling), scaling.apply(y)
         near = clipped(far, weights, 0, deviations=0.7)
         centre = np.average(near, axis=0, weights=weights)
         errors = [root_mean_square(targets - centre, weights) for targets in (far, near)]
-        slopes = [self._probe(loss, targets, weights).steepness(centre) for targets in (far, near)]
+        slopes = [self._probe(loss, each, weights).steepness(centre, each) for each in (far, near)]
         with np.errstate(all="ignore"):
             return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
 
@@ -182,31 +210,26 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def _cross_predictions(self, examples: Examples, levels: Array) -> Array:
         """Each half of the rows, as predicted after a short fit to the other half."""
-        from tinygraph.compiler import NotCompilable  # loads LLVM
-
         trial = copy.copy(self)
         trial.solver, trial.alpha, trial.batch_size, trial.verbose = "adam", "auto", "auto", False
         trial.learning_rate, trial.learning_rate_init, trial.shuffle = "decaying", 0.01, True
-        trial._rng, trial.optimizer_, trial._loss = (
-            np.random.default_rng(0),
-            Adam(),
-            self._own_loss(),
-        )
+        trial._rng, trial.optimizer_ = np.random.default_rng(0), Adam()
+        trial._loss = own_copy(self.loss)
         trial._scale(examples.y, examples.arrays[2], levels)
         is_odd = row_ranks(np.hstack([examples.x, examples.y])) % 2 == 1
         examples, outputs = trial._encoded(examples), np.empty(examples.y.shape)
         for rows in is_odd, ~is_odd:
-            # One stage is too short for engine="auto" to compile, but they all share the code.
-            for trial.engine in ["eager"] if self.engine == "eager" else ["compiled", "eager"]:
-                with suppress(NotCompilable):
-                    outputs[~rows] = trial._after_short_fit(examples.take(rows), examples.x[~rows])
-                    break
+            outputs[~rows] = trial._after_short_fit(examples.take(rows), examples.x[~rows])
         return np.asarray(trial._target_scaling.undo(outputs))
 
     def _after_short_fit(self, examples: Examples, x: Array) -> Array | float:
         """The outputs for `x`, or NaN if training fails. The real fit reports a faulty loss."""
         self.network_ = self._new_network(examples, self._rng)
         self.optimizer_, self.history_ = self._new_optimizer(), History()
+        # A stage is too short for "auto" to compile, but all the stages share the code. Only our
+        # own is sure to compile, and a failed attempt would use up a loss's random numbers.
+        if self.engine == "auto" and Objective(self.network_, self.loss_function_).goes_row_by_row:
+            self.engine = "compiled"
         try:
             epochs = (
                 _TRIAL_STEPS * self._batch_rows(len(examples), self.optimizer_) // len(examples)
@@ -225,10 +248,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         if not np.isfinite(self._levels).any():
             return
         x, y, weights = examples.arrays
-        last = self.network_.layers[-1]
-        bare = copy.deepcopy(self.network_)
-        bare.layers[-1].activation = linear
-        z = bare.predict(x)
+        last, z = self.network_.layers[-1], self._net_inputs(x)
         probe = self._probe(self.loss_function_, y, weights, last.activate)
         rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
         state = rule.start(shift)
@@ -238,7 +258,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
             slope[np.abs(slope) < 1e-9 * (weights @ np.abs(slopes))] = 0  # flat, but for rounding
             shift, state = rule.update(shift, slope, state, 0.001)
         x, y, weights = judges.arrays
-        z, probe = bare.predict(x), self._probe(self.loss_function_, y, weights, last.activate)
+        z, probe = self._net_inputs(x), self._probe(self.loss_function_, y, weights, last.activate)
         if probe.mean(z + shift) < probe.mean(z):
             last.threshold.data = last.threshold.data - shift
 
@@ -263,10 +283,15 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         """Residual × slope: r² for squared error, |r| for absolute error, r²/ŷ for Poisson's."""
         if Loss(self._loss).function in _PLAIN_LOSSES:
             return super()._errors(prediction, y, weights)
-        slopes = self._probe(self.loss_function_, y, weights, in_batches=True).slopes(prediction)
-        return np.asarray(np.abs((prediction - self._typical(y, weights)) * slopes).sum(axis=1))
+        probe = self._probe(self.loss_function_, y, weights, in_batches=True)
+        typical, is_constant = self._typical(y, weights), prediction.ndim == 1
+        slopes = probe.slopes_near(prediction, typical) if is_constant else probe.slopes(prediction)
+        return np.asarray(np.abs((prediction - typical) * slopes).sum(axis=1))
 
     def _typical(self, values: Array, weights: Array) -> Array:
+        if self._has_own_units():  # the outputs are of about unit size, but these are not
+            scaling = self._target_scaling
+            return np.asarray(scaling.moments.transform(scaling.undo(values)))
         return clipped(values, weights, self._levels)
 
 
