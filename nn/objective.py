@@ -84,6 +84,14 @@ class Loss:
 
 def per_row(result: Value, rows: int | None) -> Tensor:
     """What a loss returned, summed over outputs: a value for each row, or else a scalar."""
+    return _summed(_checked(result, rows))
+
+
+def _summed(values: Tensor) -> Tensor:
+    return values.sum(axis=tuple(range(1, values.ndim))) if values.ndim > 1 else values
+
+
+def _checked(result: Value, rows: int | None) -> Tensor:
     if result is None:
         raise TypeError("The loss returned None: is its `return` missing?")
     values = result if isinstance(result, Tensor) else Tensor(result)
@@ -92,7 +100,7 @@ def per_row(result: Value, rows: int | None) -> Tensor:
             f"The loss returned shape {values.shape} for {rows} row(s). Return a value for each "
             "element, one for each row, or a scalar; to leave elements out, use np.where."
         )
-    return values.sum(axis=tuple(range(1, values.ndim))) if values.ndim > 1 else values
+    return values
 
 
 class Objective:
@@ -211,12 +219,12 @@ class Objective:
 
     def _values(self, x: Value, y: Value, seen: Function | None, must_match_rows: bool) -> Tensor:
         if self.custom is not None:
-            return per_row(self.custom(self.net, x, y), len(x) if must_match_rows else None)
+            return _checked(self.custom(self.net, x, y), len(x) if must_match_rows else None)
         z, prediction = self._forward(x)
         if seen:
             seen(prediction)
         prediction = prediction[:, None] if prediction.ndim == 1 else prediction
-        return per_row(self._loss_of(prediction, y, z), len(x))
+        return _checked(self._loss_of(prediction, y, z), len(x))
 
     @property
     def is_built_in(self) -> bool:
@@ -234,6 +242,8 @@ class Objective:
     ) -> Tensor:
         """The mean over the rows of the loss. `seen` is called with the prediction."""
         values = self._values(x, y, seen, must_match_rows=weights is not None)
+        if weights is not None or values.shape[1:] != (1,):  # one output has nothing to add up
+            values = _summed(values)
         if weights is not None:
             if values.ndim == 0:
                 raise ValueError(
