@@ -125,8 +125,9 @@ class _Watch:
         elif package in _UNWATCHED:
             self.unwatched_frame = frame
         elif package in ("nn", "scipy"):  # with no state of their own, they lead to a user's
-            self.snapshot.add_names(_names_in(frame.f_code).attributes)
-            self.snapshot.add([("np.random", np.random.random)] * (package == "scipy"))
+            self.snapshot.add_names(set(frame.f_code.co_names))
+            if package == "scipy":
+                self.snapshot.add([("np.random", np.random.random)])
         elif not is_library(package):
             self._add_reach(_names_in(frame.f_code), frame.f_globals)
 

@@ -179,7 +179,8 @@ class Snapshot:
         if not names <= self.names or and_all_others > self.has_all_names:
             self.names |= names
             self.has_all_names |= and_all_others
-            self.add([x for space, wanted in self.waiting for x in _popped(space, wanted)])
+            waiting = [w for w in self.waiting if self.has_all_names or w[0].keys() & names]
+            self.add([x for space, wanted in waiting for x in _popped(space, wanted)])
 
     def add_globals(self, space: dict[str, Any], read: Set[str], written: Set[str]) -> None:
         if written:
