@@ -439,3 +439,13 @@ def test_the_engines_agree_when_random_numbers_are_drawn(noisy):
         return [*model.fit(x, np.exp(3 * x[:, 0])).predict(x), rng.random()]
 
     assert result("auto") == result("eager")
+
+
+@pytest.mark.parametrize("level", [3, 10, 288, 1e4])
+@pytest.mark.parametrize(
+    "loss", [lambda p, t: (np.log1p(p) - np.log1p(t)) ** 2, lambda p, t: t / p + np.log(p)]
+)
+def test_a_loss_for_positive_numbers_fits_targets_however_far_above_zero(loss, level):
+    x = np.random.default_rng(0).uniform(-1, 1, (300, 2))
+    y = level + np.sin(2 * x[:, 0]) + x[:, 1] ** 2
+    assert nn.MLPRegressor(loss=loss, random_state=0).fit(x, y).score(x, y) > 0.98

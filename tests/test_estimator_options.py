@@ -145,7 +145,7 @@ def test_a_loss_that_cannot_compile_is_reported_once():
     def branching(p, t):
         return (p - t) ** 2 if np.mean(p) > -1e9 else p
 
-    model = nn.MLPRegressor(loss=branching, max_iter=50, batch_size=None, random_state=1)
+    model = nn.MLPRegressor(loss=branching, max_iter=50, batch_size=None, random_state=0)
     with pytest.warns(UserWarning, match="eagerly") as caught:
         model.fit(*line(5000)[1:])
     assert len(caught) == 1

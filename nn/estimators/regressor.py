@@ -299,5 +299,9 @@ def _needs_positive_predictions(probe: Probe) -> bool:
     """Whether the loss is undefined below zero, or falls without limit there, as Poisson's does."""
     if probe.loss.is_ours or probe.y.min() < 0:
         return probe.loss.formula is losses.poisson
+    # Such targets keep the predictions well above zero, and would train badly without a shift.
+    deviation = probe.y.std(axis=0)
+    if np.any((deviation > 0) & (probe.y.min(axis=0) > 5 * deviation)):
+        return False
     far = 1e12 * (1 + probe.y.max())
     return math.isfinite(probe.mean(far)) and not probe.mean(-far) > -math.sqrt(far)
