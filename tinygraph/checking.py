@@ -13,7 +13,7 @@ from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Function, Value
 from tinygraph.tensor import TRACKING, Tensor, no_grad, observing, setting, unwrap
 from tinygraph.transforms import flatten, grad, map_arrays, unflatten, vjp
-from tinygraph.values import as_array
+from tinygraph.values import as_array, pieces
 
 _STEP = 1e-4
 _SEED = -1.5  # not 1, or a closure that forgets its upstream gradient would pass
@@ -107,12 +107,6 @@ def _refuse_unrelated(stand_ins: list[Tensor], sources: set[Tensor], read: set[T
             "The result of f does not depend on the arguments being checked, so this would "
             f"compare 0 with 0. {_ADVICE}"
         )
-
-
-def pieces(vector: Value, arrays: Sequence[Value]) -> list[Value]:
-    """`vector`, cut into the shapes of `arrays`."""
-    parts = np.split(vector, np.cumsum([x.size for x in arrays])[:-1])
-    return [part.reshape(x.shape) for part, x in zip(parts, arrays)]
 
 
 def _in_float64(x: Value) -> Value:

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
@@ -78,6 +79,19 @@ class Stored(Operand):
             copy = self.current.copy("K")
             self.snapshot = weakref.ref(copy)
         return copy
+
+
+@contextmanager
+def holding(tensors: Sequence[Stored], stand_ins: Sequence[Value]) -> Iterator[None]:
+    """Give Tensors other values, or placeholders, inside a `with` block. None of those is lent."""
+    saved = [(x.current, x.snapshot) for x in tensors]
+    try:
+        for x, stand_in in zip(tensors, stand_ins):
+            x.current, x.snapshot = stand_in, None
+        yield
+    finally:
+        for x, before in zip(tensors, saved):
+            x.current, x.snapshot = before
 
 
 def is_unchanged(now: Value, before: Value) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ def is_finite(x: Value) -> bool:
             if math.isfinite(np.einsum(x, range(x.ndim), ())):
                 return True
     return b"\0" not in np.isfinite(x).tobytes()  # `.all()` takes longer to start than to run
+
+
+def pieces(vector: Value, arrays: Sequence[Value]) -> list[Value]:
+    """`vector`, cut into the shapes of `arrays`."""
+    ends = itertools.accumulate(x.size for x in arrays)
+    return [vector[end - x.size : end].reshape(x.shape) for x, end in zip(arrays, ends)]
 
 
 def printable(text: str) -> str:

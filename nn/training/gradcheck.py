@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,9 +11,11 @@ from nn.module import Module
 from nn.objective import Objective
 from nn.training.parameters import Reads, Selection
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.checking import compare, names, pieces
+from tinygraph.checking import compare, names
 from tinygraph.operand import Function
+from tinygraph.storage import holding
 from tinygraph.tensor import TRACKING, Tensor, setting, wrap
+from tinygraph.values import pieces
 
 
 def gradcheck(
@@ -44,9 +44,11 @@ def gradcheck(
     selection = Selection(goal, parameters)
     leaves = selection.leaves()
     checked = [p for p in leaves if p.requires_grad]
-    in_the_net = [p for p in selection.paths() if not p.inputs]
+    # The same Tensors hold the wider values, so that every route to them sees those.
+    every = list({*leaves, *(p for p in selection.paths() if not p.inputs)})
+    in_float64 = [np.array(p.current, float if p.dtype.kind == "f" else None) for p in every]
 
-    with _in_float64({*leaves, *in_the_net}), setting(TRACKING, True), np.errstate(all="ignore"):
+    with holding(every, in_float64), setting(TRACKING, True), np.errstate(all="ignore"):
         examples = goal.examples(X, Y, sample_weight).ready()
 
         def total() -> Tensor:
@@ -73,16 +75,3 @@ def gradcheck(
         inputs = [n for p in checked for n in names(p.data, f"the parameter {selection.name(p)}")]
         compare(total_at, pull, point, ["the loss"], inputs, rtol, atol)
     return True
-
-
-@contextmanager
-def _in_float64(parameters: set[Tensor]) -> Iterator[None]:
-    """Lend the same Tensors copies of their values, so that every route to them sees those."""
-    saved = [(p, p.data) for p in parameters]
-    try:
-        for p, data in saved:
-            p.data = np.array(data, np.float64 if p.dtype.kind == "f" else None)
-        yield
-    finally:
-        for p, data in saved:
-            p.data = data

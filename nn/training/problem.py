@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from nn.training.parameters import Reads, Selection
 from tinygraph.backward import Gradients, backpropagate, sweep
 from tinygraph.batches import Batches
 from tinygraph.operand import Function, Value
+from tinygraph.storage import holding
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.values import is_finite
 
@@ -133,17 +134,9 @@ class Problem:
             raise TypeError("An optimiser's update must return a pair: (next value, next state).")
         return [value for value, _ in pairs], [tuple(state) for _, state in pairs]
 
-    @contextmanager
-    def holding(self, stand_ins: Sequence[Value]) -> Iterator[None]:
+    def holding(self, stand_ins: Sequence[Value]) -> AbstractContextManager[None]:
         """Give the parameters other values, or placeholders, inside a `with` block."""
-        saved = [(p.current, p.snapshot) for p in self.parameters]
-        try:
-            for p, stand_in in zip(self.parameters, stand_ins):
-                p.current, p.snapshot = stand_in, None  # nobody writes to these, so no copy
-            yield
-        finally:
-            for p, before in zip(self.parameters, saved):
-                p.current, p.snapshot = before
+        return holding(self.parameters, stand_ins)
 
     def values(self) -> list[Array]:
         return [p.data.copy() for p in self.parameters]

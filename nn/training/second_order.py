@@ -20,7 +20,7 @@ from tinygraph.backward import ancestors, backpropagate
 from tinygraph.limits import check_fits_in_memory
 from tinygraph.operand import Value
 from tinygraph.tensor import Tensor, wrap
-from tinygraph.values import is_finite
+from tinygraph.values import is_finite, pieces
 
 
 def _joined(arrays: Sequence[Array]) -> Array:
@@ -32,10 +32,7 @@ def _position(problem: Problem) -> Array:
 
 
 def _move_to(problem: Problem, point: Array) -> None:
-    ends = np.cumsum([p.size for p in problem.parameters])
-    problem.commit(
-        [point[end - p.size : end].reshape(p.shape) for p, end in zip(problem.parameters, ends)]
-    )
+    problem.commit(pieces(point, problem.parameters))
 
 
 def _slope(monitor: Monitor, *, checked: bool) -> tuple[float, Array]:

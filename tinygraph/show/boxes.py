@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygraph.backward import ancestors
 from tinygraph.show.numerals import as_typed
-from tinygraph.tensor import Tensor, wrap
+from tinygraph.tensor import Tensor, unwrap, wrap
 
 _LARGEST_COMPARED = 10_000  # elements, in plain arrays that are drawn once if they are equal
 
@@ -134,8 +134,7 @@ def _value_faults(nodes: list[Tensor]) -> Iterator[tuple[Tensor, str | None]]:
     for node in nodes:
         if severity := _severity(node.current):
             arrays = (x for x in node.inputs if isinstance(x, Tensor) or np.ndim(x))
-            given = (x.current if isinstance(x, Tensor) else x for x in arrays)
-            if severity > max(map(_severity, given), default=0):
+            if severity > max((_severity(unwrap(x)) for x in arrays), default=0):
                 yield node, _FAULTS[severity]
 
 
