@@ -91,11 +91,9 @@ def backpropagate(
                 return sweep(nodes, seed, distrusting(pullback))
         try:
             gradients = _sweep_until_nan(nodes, seed, pullback)
-            for node in ends or nodes:
-                if ends or not node.inputs:
-                    gradient = gradients.get(node)
-                    if gradient is not None and may_hold_nan(gradient):
-                        break
+            for node in ends or [node for node in nodes if not node.inputs]:
+                if (gradient := gradients.get(node)) is not None and may_hold_nan(gradient):
+                    break
             else:
                 return gradients
         except FloatingPointError:

@@ -205,11 +205,11 @@ def _fit(*arguments: Any, **options: Any) -> History:
     try:
         return fit(*arguments, **options)
     except UntrainedTensorError as error:
-        fault, has_advice, _ = str(error).partition("To train it, pass")
-        if has_advice:
+        if error.unlisted:
             error.args = (
-                f"{fault}To train it, keep it on a loss that is an nn.Module. To leave it out, "
-                ".detach() it; for a teacher network, set requires_grad = False on its parameters.",
+                f"{error.unlisted} To train it, keep it on a loss that is an nn.Module. To leave "
+                "it out, .detach() it; for a teacher network, set requires_grad = False on its "
+                "parameters.",
             )
         raise
 

@@ -18,6 +18,8 @@ from tinygraph.tensor import TRACKING, Tensor, next_serial, observing
 class UntrainedTensorError(ValueError):
     """A step reads a tracked Tensor that training would leave as it is."""
 
+    unlisted: str | None = None  # if `parameters=` would mend it: the fault, without that advice
+
 
 class Selection:
     """What `parameters=` lists: by default the net, and the loss if it is a Module."""
@@ -148,12 +150,17 @@ class Reads:
                 "constant."
             )
         what = "was computed from a tracked Tensor that is" if x.inputs else "is tracked, but is"
-        return UntrainedTensorError(
+        fault = (
             f"The objective depends on the Tensor {name}, which {what} not one of the net's "
-            "parameters, so would never be trained. To train it, pass parameters=[net, it] to "
-            "nn.fit, or keep it on a loss that is an nn.Module. To leave it out, as for a teacher "
-            "network, pass parameters=[net], or .detach() it."
+            "parameters, so would never be trained."
         )
+        error = UntrainedTensorError(
+            f"{fault} To train it, pass parameters=[net, it] to nn.fit, or keep it on a loss that "
+            "is an nn.Module. To leave it out, as for a teacher network, pass parameters=[net], or "
+            ".detach() it."
+        )
+        error.unlisted = fault
+        return error
 
 
 def _variable_holding(x: Tensor) -> str | None:

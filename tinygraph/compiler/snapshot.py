@@ -154,16 +154,15 @@ class Snapshot:
         self.has_all_names = False
         self.waiting: list[tuple[dict[str, Any], Callable[[str], bool]]] = []
         self.live = [p.data for p in parameters]
-        for p in parameters:
-            self._save_attributes(p, _TENSOR_FIELDS)
+        self.parameters = [_attributes_of(p, _TENSOR_FIELDS) for p in parameters]
 
     def changes(self, *, mid_step: bool = False) -> list[str]:
         """What is different now, in words. Mid-step, parameters and caches don't count."""
-        chosen = self.saved[len(self.live) :] if mid_step else [*self.saved, *self.caches]
+        chosen = self.saved if mid_step else [*self.parameters, *self.saved, *self.caches]
         return [change for saved in chosen for change in saved.changes()]
 
     def restore(self) -> None:
-        for saved in reversed(self.saved):
+        for saved in reversed([*self.parameters, *self.saved]):
             saved.restore()
 
     def add(self, found: Iterable[Labelled]) -> None:
@@ -202,7 +201,7 @@ class Snapshot:
     def _visit(self, label: str, x: Any) -> Iterator[Labelled]:
         """Save what `x` itself holds, and yield the objects that it leads to."""
         if isinstance(x, Tensor):
-            self._save_attributes(x, _TENSOR_FIELDS)
+            self.saved.append(_attributes_of(x, _TENSOR_FIELDS))
             if not x.inputs:
                 yield label, x.data
         elif isinstance(x, types.ModuleType):
@@ -243,7 +242,7 @@ class Snapshot:
             if isinstance(slot, types.MemberDescriptorType)
         ]
         if slots:
-            self._save_attributes(x, slots)
+            self.saved.append(_attributes_of(x, slots))
             yield from self._follow(_present(x, slots), self._may_be_named)
 
     def _contents(self, label: str, x: Any) -> list[Labelled]:
@@ -311,9 +310,10 @@ class Snapshot:
     def _save_namespace(self, space: dict[str, Any], watched: Callable[[str], bool]) -> None:
         self.saved.append(_Variables(lambda: space, space.__setitem__, space.pop, watched))
 
-    def _save_attributes(self, x: Any, names: Sequence[str]) -> None:
-        access = functools.partial(object.__setattr__, x), functools.partial(object.__delattr__, x)
-        self.saved.append(_Variables(lambda: _present(x, names), *access))
+
+def _attributes_of(x: Any, names: Sequence[str]) -> _Variables:
+    access = functools.partial(object.__setattr__, x), functools.partial(object.__delattr__, x)
+    return _Variables(lambda: _present(x, names), *access)
 
 
 def _popped(space: dict[str, Any], wanted: Callable[[str], bool]) -> list[Labelled]:

@@ -66,10 +66,10 @@ def telling(values: Value, shown: Shown) -> list[tuple[int, ...]]:
         found += [distances.argmax()] if distances.any() else []
     elif max(-low, high) / _FAR_LARGER > np.abs(seen).max():
         found.append(np.abs(values).argmax())
-    elif (
-        0 < np.count_nonzero(odd := np.sign(values) == -np.sign(usual)) < 2 and not odd[grid].any()
-    ):
-        found.append(odd.argmax())  # as the true class is, in the gradient of a softmax
+    else:
+        opposite = np.sign(values) == -np.sign(usual)
+        if np.count_nonzero(opposite) == 1 and not opposite[grid].any():
+            found.append(opposite.argmax())  # as the true class is, in the gradient of a softmax
     return [tuple(map(int, np.unravel_index(place, values.shape))) for place in found]
 
 

@@ -155,10 +155,11 @@ def _check(subject: Subject, Y: Any, loss: Any, losses: Any, optimizer: Any, epo
 
 def _check_constants(example: Example, **modules: Any) -> None:
     """One set of formulas serves every epoch, so the constants in them must not be trained."""
-    paths = {id(x): path for path, x in contents(modules)}
-    for key, x in example.other_leaves.items():
+    if example.other_leaves:
+        leaf = next(iter(example.other_leaves.values()))
+        path = next((path for path, x in contents(modules) if x is leaf), None)
         raise ValueError(
-            f"Training would change {paths.get(key) or x.name or 'a tracked Tensor'}, which a "
+            f"Training would change {path or leaf.name or 'a tracked Tensor'}, which a "
             "lesson's formulas take as a constant. Freeze it with requires_grad = False, or pass "
             "epochs=0."
         )
