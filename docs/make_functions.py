@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import tinygraph.ops.special  # noqa: F401
-from tinygraph.operand import REGISTRY
+from tinygraph.core.operand import REGISTRY
 
 FAMILIES = {
     "Arithmetic and smooth functions": ["arithmetic", "casting", "elementary"],

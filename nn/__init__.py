@@ -1,6 +1,6 @@
 """The textbook threshold network, its losses and its training methods, on top of tinygraph."""
 
-from tinygraph.lazy import export_lazily
+from tinygraph.core.lazy import export_lazily
 
 export_lazily(
     globals(),

@@ -9,7 +9,7 @@ import numpy as np
 
 from nn.checks import choice
 from tinygraph import Tensor, relu, sigmoid, softmax, softplus
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.ops.activations import softmax_primitive
 from tinygraph.ops.arithmetic import tanh
 from tinygraph.ops.indexing import getitem

@@ -12,7 +12,7 @@ from nn.layers import MLP, Dense, is_plain
 from nn.module import by_name
 from nn.objective import Objective, per_row
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
 
 INSTEAD = "Use tg.draw(net(x)) or tg.explain(net(x)), which follow any code."

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygraph.core.values import is_finite
 from tinygraph.tensor import unwrap
-from tinygraph.values import is_finite
 
 Array: TypeAlias = NDArray[Any]
 

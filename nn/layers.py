@@ -14,10 +14,10 @@ from nn.checks import choice, positive_integer
 from nn.columns import in_order
 from nn.data import Array, as_numbers, check_columns
 from nn.module import Module
-from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Value
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Value
+from tinygraph.core.values import as_array
 from tinygraph.tensor import Tensor, no_grad, unwrap, wrap
-from tinygraph.values import as_array
 
 
 def _glorot(inputs: int, units: int, rng: np.random.Generator) -> tuple[Array, Array]:

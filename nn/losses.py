@@ -14,10 +14,10 @@ import numpy as np
 
 import tinygraph as tg
 from nn.checks import positive_number
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
+from tinygraph.core.values import as_array
 from tinygraph.ops.activations import softmax_primitive
 from tinygraph.tensor import unwrap
-from tinygraph.values import as_array
 
 LOSSES: dict[str, Function] = {}
 TAO_MIN_ROWS = 16

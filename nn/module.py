@@ -9,7 +9,7 @@ import numpy as np
 
 from nn.columns import in_order
 from nn.data import Array, as_numbers
-from tinygraph.operand import Value
+from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor, next_serial, no_grad, unwrap, wrap
 
 

@@ -16,7 +16,7 @@ from nn.data import Examples, as_numbers, as_rows, check_columns
 from nn.layers import Dense, inherits, is_built_in, last_layer
 from nn.module import Module, by_name, float_type
 from nn.penalties import L2, Tradeoff
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import Tensor
 
 _PREDICTION_NAMES = {

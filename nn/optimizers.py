@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nn.checks import fraction, positive_number
-from tinygraph.diagnose import is_library, user_frame
-from tinygraph.operand import Value
+from tinygraph.core.diagnose import is_library, user_frame
+from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor
 
 State: TypeAlias = tuple[Value, ...]

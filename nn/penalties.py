@@ -8,7 +8,7 @@ import numpy as np
 
 from nn.checks import fraction, positive_number
 from nn.module import Module
-from tinygraph.operand import Value
+from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor
 
 

@@ -20,8 +20,8 @@ from nn.activations import ACTIVATIONS, Activation, find_activation
 from nn.data import Array
 from nn.layers import MLP, Dense
 from nn.module import Module, fitted_columns, keep_columns
-from tinygraph.files import write_atomically
-from tinygraph.operand import Function
+from tinygraph.core.files import write_atomically
+from tinygraph.core.operand import Function
 from tinygraph.tensor import Tensor
 
 FORMAT, VERSION = "tinygraph", 1

@@ -1,5 +1,4 @@
 # What type checkers and editors see of the names that __init__.py loads on first use.
-from tinygraph.checking import gradcheck as gradcheck
 from tinygraph.ops.activations import (
     log_softmax as log_softmax,
     logsumexp as logsumexp,
@@ -8,10 +7,10 @@ from tinygraph.ops.activations import (
     softmax as softmax,
     softplus as softplus,
 )
-from tinygraph.show.derivation import explain as explain
-from tinygraph.show.graph import draw as draw
+from tinygraph.show.graph.draw import draw as draw
+from tinygraph.show.math.derivation import explain as explain
 from tinygraph.tensor import Tensor as Tensor, no_grad as no_grad, primitive as primitive
-from tinygraph.transforms import (
+from tinygraph.transforms.derivatives import (
     grad as grad,
     hessian as hessian,
     jacobian as jacobian,
@@ -19,3 +18,4 @@ from tinygraph.transforms import (
     value_and_grad as value_and_grad,
     vjp as vjp,
 )
+from tinygraph.transforms.gradcheck import gradcheck as gradcheck

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tinygraph.absorb import absorbing, is_elementwise, may_hold_nan
-from tinygraph.operand import Function, Operand, Value
-from tinygraph.overflow import distrusting, has_overflowed
-from tinygraph.values import as_array
+from tinygraph.core.absorb import absorbing, is_elementwise, may_hold_nan
+from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.overflow import distrusting, has_overflowed
+from tinygraph.core.values import as_array
 
 if TYPE_CHECKING:
     from tinygraph.tensor import Tensor

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinygraph.backward import backward
-from tinygraph.keywords import by_position, positional_parameters
-from tinygraph.operand import Function, Operand, Value
-from tinygraph.storage import Stored, apart_from
-from tinygraph.values import as_array, map_nested, printable
+from tinygraph.core.keywords import by_position, positional_parameters
+from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.storage import Stored, apart_from
+from tinygraph.core.values import as_array, map_nested, printable
 
 # Context variables, so that one thread's setting never reaches another.
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)

@@ -15,7 +15,7 @@ from nn.activations import linear
 from nn.data import Array
 from nn.module import Module
 from nn.objective import Loss, per_row
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import unwrap, wrap
 
 

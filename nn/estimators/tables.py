@@ -15,8 +15,8 @@ from sklearn.utils import check_array
 
 from nn.columns import column_labels
 from nn.data import Array
-from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Value
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Value
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from nn.data import Array
 from nn.estimators.probe import Probe, WrappedLoss, overall, root_mean_square
 from nn.estimators.tables import Scaling
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import Tensor, wrap
 
 

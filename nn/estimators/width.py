@@ -11,7 +11,7 @@ import numpy as np
 import tinygraph as tg
 from nn.data import Array
 from nn.estimators.probe import Probe
-from tinygraph.operand import Value
+from tinygraph.core.operand import Value
 from tinygraph.ops.indexing import getitem
 from tinygraph.tensor import Tensor, observing
 

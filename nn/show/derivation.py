@@ -20,14 +20,14 @@ from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.algebra.tracing import is_elementwise
 from nn.show.subject import Subject, check_derivable
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.show.elision import tally
-from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.document import Derivation, Equation, Item, Section, Sentence
-from tinygraph.show.symbolic.export import to_sympy
-from tinygraph.show.symbolic.expressions import Expr
-from tinygraph.show.symbolic.simplify import scaled
-from tinygraph.show.symbolic.typeset import Math
+from tinygraph.show.math import typeset as t
+from tinygraph.show.math.document import Derivation, Equation, Item, Section, Sentence
+from tinygraph.show.math.export import to_sympy
+from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.simplify import scaled
+from tinygraph.show.math.typeset import Math
 
 _MOST_UNITS = 6  # of a layer, to be worked in numbers
 _MOST_WEIGHTS = 24

@@ -14,7 +14,7 @@ from nn.show.columns import Column, columns_of
 from nn.show.legend import legend, weight_style
 from nn.show.subject import Subject
 from nn.show.units import shown_units
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally

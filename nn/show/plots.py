@@ -13,7 +13,7 @@ from nn.module import Module, by_name
 from nn.objective import Objective
 from nn.show.subject import Subject, check_own_parameters, column_names
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.show import palette
 from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
 

@@ -14,7 +14,7 @@ from nn.backprop import INSTEAD, check_plain
 from nn.data import Array, as_rows, check_columns
 from nn.layers import MLP, Dense
 from nn.module import by_name, contents
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.tensor import Tensor, unwrap
 
 _PARAMETERS = ("weight", "threshold")

@@ -18,12 +18,12 @@ from nn.optimizers import AdaptiveRate, State
 from nn.training.eager import BatchFunction, EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
 from nn.training.problem import Problem
-from tinygraph.batches import Batches
 from tinygraph.compiler import Loop, NotCompilable
 from tinygraph.compiler.record import Recording
-from tinygraph.diagnose import user_frame
-from tinygraph.operand import Value
-from tinygraph.values import is_finite
+from tinygraph.core.batches import Batches
+from tinygraph.core.diagnose import user_frame
+from tinygraph.core.operand import Value
+from tinygraph.core.values import is_finite
 
 if TYPE_CHECKING:
     from tinygraph.compiler.effects import Effects

@@ -11,10 +11,10 @@ import numpy as np
 from nn.data import Array, Examples
 from nn.training.guards import NonFiniteError, explain_non_finite
 from nn.training.problem import Problem
-from tinygraph.batches import Batches
-from tinygraph.operand import Value
+from tinygraph.core.batches import Batches
+from tinygraph.core.operand import Value
+from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor
-from tinygraph.values import is_finite
 
 BatchFunction: TypeAlias = Callable[[list[Value]], tuple[Value, list[Value]]]
 

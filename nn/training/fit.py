@@ -24,9 +24,9 @@ from nn.training.parameters import Selection
 from nn.training.problem import Problem
 from nn.training.progress import Progress
 from nn.training.second_order import WholeSetOptimizer
-from tinygraph.batches import Batches
-from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Function, Value
+from tinygraph.core.batches import Batches
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import TRACKING, setting
 
 

@@ -11,11 +11,11 @@ from nn.module import Module
 from nn.objective import Objective
 from nn.training.parameters import Reads, Selection
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.checking import compare, names
-from tinygraph.operand import Function
-from tinygraph.storage import holding
+from tinygraph.core.operand import Function
+from tinygraph.core.storage import holding
+from tinygraph.core.values import pieces
 from tinygraph.tensor import TRACKING, Tensor, setting, wrap
-from tinygraph.values import pieces
+from tinygraph.transforms.gradcheck import compare, names
 
 
 def gradcheck(

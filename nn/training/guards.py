@@ -14,8 +14,8 @@ from nn.module import Module
 from nn.objective import Objective
 from nn.training.problem import Problem
 from tinygraph.backward import ancestors
-from tinygraph.diagnose import Logbook, user_frame, user_line
-from tinygraph.operand import Value
+from tinygraph.core.diagnose import Logbook, user_frame, user_line
+from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor, observing
 
 _ROUNDING = 1e-6  # by which scaled targets may overshoot their range

@@ -15,7 +15,7 @@ from nn.history import History
 from nn.training.eager import EagerEngine
 from nn.training.guards import NonFiniteError, explain_non_finite
 from nn.training.progress import Progress
-from tinygraph.operand import Function
+from tinygraph.core.operand import Function
 from tinygraph.tensor import Tensor
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from nn.module import Module, contents
 from nn.objective import Objective
 from tinygraph.backward import ancestors
-from tinygraph.diagnose import user_frame, user_line
-from tinygraph.operand import Function, Value
+from tinygraph.core.diagnose import user_frame, user_line
+from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import TRACKING, Tensor, next_serial, observing
 
 

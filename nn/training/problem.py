@@ -13,11 +13,11 @@ from nn.objective import Objective
 from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, Optimizer, State
 from nn.training.parameters import Reads, Selection
 from tinygraph.backward import Gradients, backpropagate, sweep
-from tinygraph.batches import Batches
-from tinygraph.operand import Function, Value
-from tinygraph.storage import holding
+from tinygraph.core.batches import Batches
+from tinygraph.core.operand import Function, Value
+from tinygraph.core.storage import holding
+from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor, wrap
-from tinygraph.values import is_finite
 
 _ROWS_IN_A_PART = 2048
 

@@ -17,10 +17,10 @@ from nn.optimizers import Optimizer
 from nn.training.monitor import Monitor
 from nn.training.problem import Problem
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Value
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Value
+from tinygraph.core.values import is_finite, pieces
 from tinygraph.tensor import Tensor, wrap
-from tinygraph.values import is_finite, pieces
 
 
 def _joined(arrays: Sequence[Array]) -> Array:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.batches import Batches
 from tinygraph.compiler import jit
 from tinygraph.compiler.memory import aligned_zeros
 from tinygraph.compiler.program import Program
 from tinygraph.compiler.record import Recording, Step, record
+from tinygraph.core.batches import Batches
 
 # The loop over epochs is the same for every step. `setup` holds the Loop's addresses and sizes,
 # then a program (function, scratch, constants, tables) for full batches and one for the last.
@@ -98,7 +98,7 @@ class Loop:
     write to them before `run`, and read from them after. A step that may have effects needs a
     `watch`, which is handed each recording to make.
 
-    >>> from tinygraph.batches import Batches
+    >>> from tinygraph.core.batches import Batches
     >>> step = lambda state, batch: (batch[0].max(), [state[0] + batch[0].sum()])
     >>> loop = Loop(step, [np.zeros(())], [np.arange(5.0)], Batches.of(5, 2))
     >>> totals = np.zeros(1)

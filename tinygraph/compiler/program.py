@@ -18,7 +18,7 @@ from tinygraph.compiler.llvm import Index, element_type
 from tinygraph.compiler.memory import ALIGNMENT, Buffer, Plan, aligned_zeros, lanes_for
 from tinygraph.compiler.record import Recording
 from tinygraph.compiler.reduce import Reduction
-from tinygraph.limits import check_fits_in_memory
+from tinygraph.core.limits import check_fits_in_memory
 
 # Adds the results of `count` steps to `total`. `rows` lists the rows of each batch in turn.
 SIGNATURE = (

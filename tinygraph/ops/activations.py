@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.absorb import times
-from tinygraph.operand import Value
+from tinygraph.core.absorb import times
+from tinygraph.core.operand import Value
+from tinygraph.core.values import as_array
 from tinygraph.ops.reductions import Axis, with_kept_axes
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 
 @primitive

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Value, implements
+from tinygraph.core.operand import Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 _BOOL = np.dtype(bool)
 

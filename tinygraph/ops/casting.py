@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Operand, Value, implements
+from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.arithmetic import astype
 from tinygraph.tensor import Tensor, unwrap, wrap
-from tinygraph.values import as_array
 
 
 def cast(x: Value, dtype: Any) -> Value:

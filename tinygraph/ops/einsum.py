@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygraph.operand import Value, implements
+from tinygraph.core.operand import Value, implements
 from tinygraph.ops.casting import promoted
 from tinygraph.ops.rearranging import rearranged
 

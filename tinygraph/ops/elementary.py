@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.casting import floats
 from tinygraph.tensor import primitive

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Value, implements
+from tinygraph.core.operand import Value, implements
 from tinygraph.ops.elementary import over
 from tinygraph.ops.indexing import plain, scatter
 from tinygraph.tensor import primitive

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Operand, Value, implements
+from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.values import map_nested
 from tinygraph.ops.casting import stored_in
 from tinygraph.tensor import primitive, unwrap
-from tinygraph.values import map_nested
 
 
 @primitive

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
 from tinygraph.ops.casting import alike, cast, stored_in
 from tinygraph.ops.indexing import plain
 from tinygraph.ops.rearranging import rearranged

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygraph.operand import Value, implements
+from tinygraph.core.operand import Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike
 from tinygraph.ops.matmul import matmul
 from tinygraph.ops.reductions import lanes
-from tinygraph.values import as_array
 
 
 @implements(np.tensordot, np.linalg.tensordot)

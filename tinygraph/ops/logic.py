@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.values import map_nested
 from tinygraph.ops.casting import cast
 from tinygraph.tensor import primitive, unwrap
-from tinygraph.values import map_nested
 
 
 def _register_flat(ufunc: np.ufunc, differentiable: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import REGISTRY, Function, Value, implements
+from tinygraph.core.operand import REGISTRY, Function, Value, implements
 from tinygraph.ops.activations import logsumexp
 from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.scans import along_axis, cummax, cumprod, cumsum, scan

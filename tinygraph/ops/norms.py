@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.absorb import times
-from tinygraph.operand import Value, implements
+from tinygraph.core.absorb import times
+from tinygraph.core.operand import Value, implements
 from tinygraph.ops.casting import floats
 from tinygraph.ops.elementary import direction
 from tinygraph.ops.reductions import Axis, reduced_axes, with_kept_axes

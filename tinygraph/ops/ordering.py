@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.indexing import plain, scatter
 from tinygraph.ops.reductions import Axis, lanes
 from tinygraph.ops.scans import along_axis
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 
 @primitive

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.indexing import plain
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 
 @implements(np.clip)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.values import as_array, map_nested
 from tinygraph.ops.casting import alike, floats, stored_in
 from tinygraph.ops.indexing import plain, scatter
-from tinygraph.values import as_array, map_nested
 
 
 def rearranged(a: Value, function: Function, *args: Any, **kwargs: Any) -> Value:

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygraph.absorb import times
-from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.core.absorb import times
+from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import cast, stored_in
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.absorb import times
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.absorb import times
+from tinygraph.core.operand import Function, Value, implements
 from tinygraph.ops.casting import cast, stored_in
 from tinygraph.ops.reductions import Axis, lanes, selected
 from tinygraph.ops.shapes import has_no_values

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygraph.operand import Value, implements
+from tinygraph.core.operand import Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats, promoted, stored_in
 from tinygraph.ops.reductions import Axis, reduced_axes
 from tinygraph.ops.shapes import has_no_values, sliced
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 
 @implements(np.diff)

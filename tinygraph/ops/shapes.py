@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygraph.operand import Function, Operand, Value, implements
+from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, cast, stored_in
 from tinygraph.tensor import Tensor, primitive
-from tinygraph.values import as_array
 
 
 def stand_in(x: Value) -> Any:

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.absorb import times
-from tinygraph.limits import check_fits_in_memory
-from tinygraph.operand import Operand, Value, implements
+from tinygraph.core.absorb import times
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import floats
 from tinygraph.ops.factorizations import mirrored
 from tinygraph.ops.indexing import plain
 from tinygraph.ops.scans import products_of_the_others
 from tinygraph.tensor import primitive
-from tinygraph.values import as_array
 
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tinygraph.absorb import times
-from tinygraph.operand import Operand, Value, implements
+from tinygraph.core.absorb import times
+from tinygraph.core.operand import Operand, Value, implements
 from tinygraph.ops import rest_of_numpy  # noqa: F401  (it must register first)
 from tinygraph.ops.activations import sigmoid, softplus
 from tinygraph.ops.casting import cast, floats

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import Function, Value, implements
+from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.values import as_array
 from tinygraph.ops.casting import cast
 from tinygraph.ops.norms import vector_norm
 from tinygraph.ops.reductions import Axis, count, reduced_axes, selected
-from tinygraph.values import as_array
 
 
 def _spread(root: bool) -> Function:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tinygraph.backward import ancestors
-from tinygraph.operand import Value
-from tinygraph.storage import is_unchanged
+from tinygraph.core.operand import Value
+from tinygraph.core.storage import is_unchanged
 from tinygraph.tensor import Tensor, wrap
 
 _RESULT_FIELDS = ("op", "inputs", "options", "given", "output", "closures", "blocks")

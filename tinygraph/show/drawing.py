@@ -12,7 +12,7 @@ from typing import Any
 
 import graphviz
 
-from tinygraph.files import write_atomically
+from tinygraph.core.files import write_atomically
 from tinygraph.show.markup import FONT
 from tinygraph.show.palette import INK, PAPER
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tinygraph.operand import Value
+from tinygraph.core.operand import Value
 from tinygraph.show.numerals import rounded
 
 Shown: TypeAlias = Sequence[Sequence[int | None]]  # the indices along each axis; None is a gap

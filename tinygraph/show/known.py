@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.operand import REGISTRY
+from tinygraph.core.operand import REGISTRY
 
 
 def known_name(op: Any) -> str | None:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tinygraph.operand import Value
+from tinygraph.core.operand import Value
 
 _SPARE_DIGITS = 4  # that may be added to tell a value from a whole number
 _NOISE = 1e-14  # a value this near a whole number is off by floating-point rounding alone

@@ -15,8 +15,8 @@ from nn.layers import MLP, Dense
 from nn.objective import Loss, per_row
 from nn.show.subject import weights_and_thresholds
 from tinygraph.backward import ancestors, backpropagate
-from tinygraph.operand import Value
-from tinygraph.show.symbolic.expressions import Call, Expr, evaluate
+from tinygraph.core.operand import Value
+from tinygraph.show.math.expressions import Call, Expr, evaluate
 from tinygraph.tensor import TRACKING, Tensor, next_serial, setting, unwrap
 
 # Each symbol belongs to one layer. Users see the first three, in `output_signal`.

@@ -18,10 +18,10 @@ from nn.show.algebra import example as s
 from nn.show.algebra.example import Example, agree, of_units
 from nn.show.algebra.tracing import INPUTS, UNITS, Trace, pulled_back, total, traced
 from nn.show.units import shown_units
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.show.known import known_name
-from tinygraph.show.symbolic.expressions import Expr, name_of
-from tinygraph.show.symbolic.simplify import folded, rewritten, shortest, simplified
+from tinygraph.show.math.expressions import Expr, name_of
+from tinygraph.show.math.simplify import folded, rewritten, shortest, simplified
 from tinygraph.tensor import unwrap
 
 _MOST_TERMS = 6  # of a sum that is written out in numbers

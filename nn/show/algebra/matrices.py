@@ -9,12 +9,12 @@ from nn.show.algebra import example as s
 from nn.show.algebra.notation import lettered
 from nn.show.algebra.tracing import is_elementwise
 from tinygraph.ops.matmul import matmul
-from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.arrays import ArrayPrinter, ArraySymbolic
-from tinygraph.show.symbolic.document import Equation, Item, Sentence
-from tinygraph.show.symbolic.expressions import Expr
-from tinygraph.show.symbolic.simplify import simplified
-from tinygraph.show.symbolic.value import symbolic_closures
+from tinygraph.show.math import typeset as t
+from tinygraph.show.math.arrays import ArrayPrinter, ArraySymbolic
+from tinygraph.show.math.document import Equation, Item, Sentence
+from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.simplify import simplified
+from tinygraph.show.math.value import symbolic_closures
 
 
 def matrix_form(by_net_input: Expr, layer: int) -> list[Item]:

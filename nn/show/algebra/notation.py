@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 from nn.show.algebra import example as s
-from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.expressions import Expr
-from tinygraph.show.symbolic.typeset import Math
+from tinygraph.show.math import typeset as t
+from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.typeset import Math
 
 Index: TypeAlias = int | str | None  # a unit counted from 0, a letter, or the whole layer
 

@@ -11,11 +11,11 @@ from nn.show.algebra import example as s
 from nn.show.algebra.formulas import Formulas
 from nn.show.algebra.notation import Index, Threshold, lettered
 from nn.show.algebra.tracing import INPUTS, UNITS, varies
-from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.expressions import Call, Expr, name_of
-from tinygraph.show.symbolic.printer import Printer
-from tinygraph.show.symbolic.simplify import greater, less, opposite
-from tinygraph.show.symbolic.typeset import Math
+from tinygraph.show.math import typeset as t
+from tinygraph.show.math.expressions import Call, Expr, name_of
+from tinygraph.show.math.printer import Printer
+from tinygraph.show.math.simplify import greater, less, opposite
+from tinygraph.show.math.typeset import Math
 
 _ORDER = (
     *(s.RATE, s.WEIGHT, s.SIGNAL, s.BY_NET_INPUT, s.INPUT),

@@ -13,11 +13,11 @@ from nn.show.algebra.notation import Index, Theta, Threshold, lettered
 from nn.show.algebra.printer import Numbers, UnitPrinter
 from nn.show.algebra.tracing import is_elementwise, total
 from nn.show.subject import activation_label
-from tinygraph.show.symbolic import typeset as t
-from tinygraph.show.symbolic.document import Equation, Item, Sentence
-from tinygraph.show.symbolic.expressions import Call, Expr, name_of
-from tinygraph.show.symbolic.simplify import scaled, simplified
-from tinygraph.show.symbolic.typeset import Math
+from tinygraph.show.math import typeset as t
+from tinygraph.show.math.document import Equation, Item, Sentence
+from tinygraph.show.math.expressions import Call, Expr, name_of
+from tinygraph.show.math.simplify import scaled, simplified
+from tinygraph.show.math.typeset import Math
 
 _CHAIN, _RESULT, _NUMBERS = "chain", "result", "numbers"  # CSS classes
 

@@ -15,12 +15,12 @@ import numpy as np
 import sympy
 
 from tinygraph.backward import ancestors, sweep
-from tinygraph.operand import Function, Value
+from tinygraph.core.operand import Function, Value
 from tinygraph.show.known import known_name
-from tinygraph.show.symbolic.expressions import Call, Expr, Head, constant, name_of
-from tinygraph.show.symbolic.products import is_negative
-from tinygraph.show.symbolic.simplify import equal, folded, where
-from tinygraph.show.symbolic.value import NoFormula, Symbolic, symbolic_closures
+from tinygraph.show.math.expressions import Call, Expr, Head, constant, name_of
+from tinygraph.show.math.products import is_negative
+from tinygraph.show.math.simplify import equal, folded, where
+from tinygraph.show.math.value import NoFormula, Symbolic, symbolic_closures
 from tinygraph.tensor import next_serial, unwrap
 
 INPUTS, UNITS = -2, -1  # the axes of a layer's numbers

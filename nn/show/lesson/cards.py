@@ -11,7 +11,7 @@ from nn.show.algebra.notation import lettered
 from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.lesson.slots import Slots
-from tinygraph.show.symbolic.document import Equation, Item, Sentence
+from tinygraph.show.math.document import Equation, Item, Sentence
 
 _MOST_UPDATES = 16
 _IN_NUMBERS = Sentence("In numbers:")

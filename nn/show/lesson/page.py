@@ -28,9 +28,9 @@ from nn.show.derivation import layer_rates
 from nn.show.lesson.content import Content, drawn_units
 from nn.show.lesson.training import Plan, affordable, engine_for
 from nn.show.subject import Subject, check_derivable
-from tinygraph.files import write_atomically
+from tinygraph.core.files import write_atomically
 from tinygraph.show import palette
-from tinygraph.show.symbolic.document import STYLE
+from tinygraph.show.math.document import STYLE
 
 MOST_LAYERS, MOST_LOSSES, MOST_EXAMPLES = 12, 8, 12
 _USUAL_EXAMPLES = 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nn.show.algebra.example import Example
 from nn.show.algebra.printer import Quantity
-from tinygraph.show.symbolic.typeset import BREAK, Binding, Math, digits
+from tinygraph.show.math.typeset import BREAK, Binding, Math, digits
 
 
 class Slots:

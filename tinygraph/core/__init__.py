@@ -1,0 +1,1 @@
+"""What the engine stands on: dispatch, conversion guards, the NaN policy and small helpers."""

@@ -1,0 +1,258 @@
+"""Simplification with a bound on its work: an awkward formula is left long."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import sympy
+
+from tinygraph.show.math.expressions import Call, Expr, elementwise, name_of
+from tinygraph.show.math.printer import CONNECTIVES, NEGATIONS, RELATIONS
+from tinygraph.show.math.products import is_negative, split
+
+_MOST_CASES = 16
+_MOST_TERMS = 100  # that a formula may have when multiplied out, if it is to be factored
+_MOST_UNKNOWNS = 6
+_HIGHEST_POWER = 4
+
+where = elementwise(np.where)
+less, less_equal = elementwise(np.less), elementwise(np.less_equal)
+equal, greater = elementwise(np.equal), elementwise(np.greater)
+_OPPOSITES: dict[str | None, Any] = {
+    **{"less": np.greater_equal, "less_equal": np.greater, "equal": np.not_equal},
+    **{"greater": np.less_equal, "greater_equal": np.less, "not_equal": np.equal},
+}
+
+
+class _TooManyCases(Exception):
+    pass
+
+
+def rewritten(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """`expr` with `rule` applied to each of its parts, innermost first."""
+    parts = tuple(rewritten(part, rule) for part in expr.args)
+    return rule(expr if parts == expr.args else expr.func(*parts))
+
+
+def _for_one_element(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """As `rewritten`, but not inside a sum or the like, where each element takes its own branch."""
+    if _is_of_all_elements(expr):
+        return rule(expr)
+    parts = [_for_one_element(part, rule) for part in expr.args]
+    return rule(expr.func(*parts) if parts else expr)
+
+
+def _is_of_all_elements(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.head.shape is not None
+
+
+def simplified(expr: Expr) -> Expr:
+    """`expr` with its branches brought out as cases, and each case in its shortest form."""
+    try:
+        return _in_cases(rewritten(expr, _as_branch), itertools.count())
+    except _TooManyCases:
+        return expr
+
+
+def scaled(expr: Expr, factor: int) -> Expr:
+    """`expr` times a number, which goes inside any cases."""
+    if name_of(expr) != "where":
+        return factor * expr
+    condition, *values = expr.args
+    return expr.func(condition, *(scaled(value, factor) for value in values))
+
+
+def folded(expr: Expr) -> Expr:
+    """One function, with whatever its numeric arguments decide."""
+    name = name_of(expr)
+    if name is None:
+        return expr
+    known = [part for part in expr.args if part.is_Number]
+    if name == "where" and (expr.args[0].is_Number or expr.args[1] == expr.args[2]):
+        return expr.args[2] if expr.args[0].is_zero else expr.args[1]
+    if name in CONNECTIVES and known:
+        decides = known[0].is_zero == (CONNECTIVES[name] == "and")
+        return known[0] if decides else expr.args[expr.args[0] is known[0]]
+    if name in NEGATIONS and known:
+        return sympy.Integer(int(known[0].is_zero))
+    if name in RELATIONS and (gap := expr.args[0] - expr.args[1]).is_Number:
+        return sympy.Integer(int(expr.head.compute(float(gap), 0)))
+    if name == "equal" and known == [0] and expr.args[0].is_Pow and expr.args[0].base.is_positive:
+        return sympy.S.Zero  # 2ˣ is never 0
+    return expr
+
+
+def _as_branch(expr: Expr) -> Expr:
+    if name_of(expr) in ("maximum", "minimum"):
+        return where((greater if name_of(expr) == "maximum" else less)(*expr.args), *expr.args)
+    return folded(expr)
+
+
+def _tests(expr: Expr) -> Iterator[Expr]:
+    """The comparisons and other conditions in `expr`, innermost first."""
+    if _is_of_all_elements(expr):
+        return
+    for part in expr.args:
+        yield from _tests(part)
+    if name_of(expr) in RELATIONS:
+        yield expr
+    elif name_of(expr) == "where":
+        yield expr.args[0]
+
+
+def _is_plain_comparison(test: Expr) -> bool:
+    return name_of(test) in RELATIONS and next(_tests(test)) == test
+
+
+def _against_number(test: Expr) -> tuple[Expr, Expr, int]:
+    """A comparison of a with b as one of a quantity with a threshold, and which way round it is."""
+    offset, quantity = (test.args[0] - test.args[1]).as_coeff_Add()
+    scale = abs(sympy.Add.make_args(quantity)[0].as_coeff_Mul()[0]) or sympy.S.One
+    scale = sympy.S.One if quantity.is_Add and not scale.is_Rational else scale
+    way = -1 if quantity.could_extract_minus_sign() else 1
+    plain = quantity / (way * scale) if quantity.is_Add else quantity.as_coeff_Mul()[1]
+    return plain, -offset / (way * scale), way
+
+
+def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
+    tests = list(_tests(expr))
+    if not tests:
+        if next(count) >= _MOST_CASES:
+            raise _TooManyCases
+        return shortest(expr)
+
+    def given(truths: dict[Expr, Any]) -> Expr:
+        facts = {test: sympy.Integer(int(truth)) for test, truth in truths.items()}
+        return _in_cases(_for_one_element(expr, lambda x: folded(facts.get(x, x))), count)
+
+    if name_of(tests[0]) not in RELATIONS:
+        return _on_mask(tests[0], expr, count)
+
+    # Every comparison of one quantity is settled at once, so no impossible case arises.
+    forms = {test: _against_number(test) for test in tests if _is_plain_comparison(test)}
+    quantity = forms[tests[0]][0]
+    forms = {test: form for test, form in forms.items() if form[0] == quantity}
+    thresholds = sorted({float(form[1]): form[1] for form in forms.values()}.values())
+
+    def at(point: float) -> Expr:
+        gaps = {test: way * (point - float(edge)) for test, (_, edge, way) in forms.items()}
+        return given({test: test.head.compute(gap, 0) for test, gap in gaps.items()})
+
+    result = above = at(math.inf)
+    for edge in reversed(thresholds):
+        on, below = at(float(edge)), at(math.nextafter(edge, -math.inf))
+        sides = _sides(quantity, edge)
+        if below != above and _same_at(on, below, quantity, edge) and on != above:
+            result = where(less_equal(*sides), below, result)
+        else:
+            if not _same_at(on, above, quantity, edge):
+                result = where(equal(*sides), on, result)
+            if below != above:
+                result = where(less(*sides), below, result)
+        above = below
+    if name_of(result) == "where" and result.args[1] == 0 and name_of(result.args[2]) != "where":
+        return where(opposite(result.args[0]), result.args[2], 0)  # "… if z > 0, and otherwise 0"
+    return result
+
+
+def opposite(condition: Expr) -> Expr:
+    if name_of(condition) in _OPPOSITES:
+        return elementwise(_OPPOSITES[name_of(condition)])(*condition.args)
+    return elementwise(np.logical_not)(condition)
+
+
+def _on_mask(mask: Expr, expr: Expr, count: Iterator[int]) -> Expr:
+    """Two cases, for a condition that is not a comparison: np.isnan(y), say."""
+
+    def taking(branch: int) -> Expr:
+        def choose(part: Expr) -> Expr:
+            is_chosen = name_of(part) == "where" and part.args[0] == mask
+            return part.args[branch] if is_chosen else folded(part)
+
+        return _in_cases(_for_one_element(expr, choose), count)
+
+    return folded(where(mask, taking(1), taking(2)))
+
+
+def _sides(quantity: Expr, threshold: Expr) -> tuple[Expr, Expr]:
+    """a − b against 0 reads better as a against b."""
+    if threshold != 0:
+        return quantity, threshold
+    subtracted = [term for term in sympy.Add.make_args(quantity) if is_negative(term)]
+    return quantity - sympy.Add(*subtracted), -sympy.Add(*subtracted)
+
+
+def _same_at(a: Expr, b: Expr, quantity: Expr, threshold: Expr) -> bool:
+    sums = {call: sympy.Dummy() for call in (a - b).atoms(Call) if _is_of_all_elements(call)}
+    return bool((a - b).xreplace(sums).subs(quantity.xreplace(sums), threshold) == 0)
+
+
+def shortest(*forms: Expr) -> Expr:
+    """Of these equal expressions, and a few rearrangements of each, the one with fewest symbols."""
+    plain = [rewritten(rewritten(form, _without_absolute), _gathered) for form in forms]
+    ways = (lambda form: form, sympy.factor_terms, _multiplied_in, _factored)
+    return min((way(form) for way in ways for form in plain), key=_occurrences)
+
+
+def _occurrences(expr: Expr) -> int:
+    return 1 if expr.is_Symbol else sum(map(_occurrences, expr.args))
+
+
+def _gathered(expr: Expr) -> Expr:
+    """(1 − b)(2 − 2b) as 2(1 − b)²."""
+    if not expr.is_Mul:
+        return expr
+    coefficient, factors = split(expr)
+    return sympy.Mul(coefficient, *factors)
+
+
+def _without_absolute(expr: Expr) -> Expr:
+    """|u|² is u², and |u| sign(u) is u."""
+    if expr.is_Pow and name_of(expr.base) == "absolute" and expr.exp.is_even:
+        return expr.base.args[0] ** expr.exp
+    for sign in (part for part in expr.args if expr.is_Mul and name_of(part) == "sign"):
+        absolute = elementwise(np.absolute)(*sign.args)
+        if absolute in expr.args:
+            return expr / (sign * absolute) * sign.args[0]
+    return expr
+
+
+def _multiplied_in(expr: Expr) -> Expr:
+    """a(b/a + c) as b + ac."""
+    longest = max(sympy.Mul.make_args(expr), key=_occurrences)
+    return sympy.Add(*(expr / longest * term for term in sympy.Add.make_args(longest)))
+
+
+def _factored(expr: Expr) -> Expr:
+    """`expr` factored as a ratio of polynomials in its functions and symbols, if that is quick."""
+    unknowns: dict[Expr, Expr] = {}
+
+    def masked(part: Expr) -> Expr:
+        if part.is_Add or part.is_Mul:
+            return part.func(*map(masked, part.args))
+        if part.is_Pow and part.exp.is_Integer and abs(part.exp) <= _HIGHEST_POWER:
+            return masked(part.base) ** part.exp
+        if part.is_Rational:
+            return part
+        return unknowns.setdefault(part, sympy.Symbol(f"unknown{len(unknowns)}"))
+
+    ratio = masked(expr)
+    if len(unknowns) > _MOST_UNKNOWNS or math.prod(_terms(ratio)) > _MOST_TERMS:
+        return expr
+    return sympy.factor(ratio).xreplace({symbol: part for part, symbol in unknowns.items()})
+
+
+def _terms(expr: Expr) -> tuple[int, int]:
+    """At most how many terms the top and bottom of `expr` have, over a common denominator."""
+    if expr.is_Pow:
+        top, bottom = (min(count, _MOST_TERMS) ** abs(int(expr.exp)) for count in _terms(expr.base))
+        return (top, bottom) if expr.exp > 0 else (bottom, top)
+    parts = [_terms(part) for part in expr.args]
+    bottom = math.prod(below for _, below in parts)
+    if expr.is_Add:
+        return sum(above * bottom // below for above, below in parts), bottom
+    return math.prod(above for above, _ in parts), bottom

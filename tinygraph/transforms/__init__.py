@@ -1,0 +1,1 @@
+"""Functions from functions: derivatives, their check, and loops."""
