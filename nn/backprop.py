@@ -11,9 +11,11 @@ from nn.data import Array
 from nn.layers import MLP, Dense, is_plain
 from nn.module import by_name
 from nn.objective import Objective, per_row
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function
-from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import Tensor
 
 INSTEAD = "Use tg.draw(net(x)) or tg.explain(net(x)), which follow any code."
 
@@ -72,7 +74,7 @@ def signals(net: MLP, x: Any, y: Any, loss: str | Function = "squared_error") ->
         if errors.ndim == 0:  # a scalar loss: E_k is its value on row k alone
             rows = [slice(k, k + 1) for k in range(len(examples))]
             errors = np.stack([objective.loss(prediction[k], target[k], z[k]) for k in rows])
-    gradients = backpropagate(ancestors(errors), np.ones(errors.shape, errors.dtype))
+    gradients = backpropagate(topological_order(errors), np.ones(errors.shape, errors.dtype))
 
     def shown(array: Array) -> Array:
         return np.array(array[0] if one_sample else array)

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import is_finite
-from tinygraph.tensor import unwrap
 
 Array: TypeAlias = NDArray[Any]
 

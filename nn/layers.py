@@ -16,8 +16,9 @@ from nn.data import Array, as_numbers, check_columns
 from nn.module import Module
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import as_array
-from tinygraph.tensor import Tensor, no_grad, unwrap, wrap
+from tinygraph.tensor import Tensor, no_grad, wrap
 
 
 def _glorot(inputs: int, units: int, rng: np.random.Generator) -> tuple[Array, Array]:

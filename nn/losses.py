@@ -15,9 +15,9 @@ import numpy as np
 import tinygraph as tg
 from nn.checks import positive_number
 from tinygraph.core.operand import Function, Value
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import as_array
 from tinygraph.ops.activations import softmax_primitive
-from tinygraph.tensor import unwrap
 
 LOSSES: dict[str, Function] = {}
 TAO_MIN_ROWS = 16
@@ -142,7 +142,7 @@ def _squashing(prediction: Value, net_input: Value, kind: str | None) -> tuple[b
 
 
 def _log_softmax_behind(prediction: Value, logits: Value) -> Value:
-    return tg.log_softmax(logits, **(prediction.options or {}))
+    return tg.log_softmax(logits, **(prediction.options if prediction.inputs else {}))
 
 
 @_loss

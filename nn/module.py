@@ -9,8 +9,10 @@ import numpy as np
 
 from nn.columns import in_order
 from nn.data import Array, as_numbers
+from tinygraph.core.context import Scope, ScopeKind
 from tinygraph.core.operand import Value
-from tinygraph.tensor import Tensor, next_serial, no_grad, unwrap, wrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import Tensor, no_grad, wrap
 
 
 class Module:
@@ -38,11 +40,7 @@ class Module:
                 args = in_order("X", args[0], labels), *args[1:]
             elif len(kwargs) == 1:
                 kwargs = {name: in_order("X", x, labels) for name, x in kwargs.items()}
-        first = next_serial()
-        result = self.forward(*args, **kwargs)
-        if isinstance(result, Tensor) and result.serial > first:
-            result.blocks += ((type(self).__name__, first),)
-        return result
+        return Scope(ScopeKind.MODULE, type(self)).call(self.forward, args, kwargs)
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter once, frozen ones too, under a path such as "layers.0.weight"."""

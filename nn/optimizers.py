@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nn.checks import fraction, positive_number
-from tinygraph.core.diagnose import is_library, user_frame
+from tinygraph.core.frames import is_library, user_frame
 from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor
 

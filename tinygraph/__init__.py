@@ -6,7 +6,8 @@ from tinygraph.core.lazy import export_lazily
 export_lazily(
     globals(),
     {
-        "tensor": "Tensor no_grad primitive",
+        "tensor": "Tensor no_grad",
+        "transforms.custom": "primitive",
         "ops.activations": "sigmoid relu softplus softmax log_softmax logsumexp",
         "transforms.derivatives": "grad value_and_grad jacobian hessian vjp jvp",
         "transforms.gradcheck": "gradcheck",

@@ -9,7 +9,8 @@ from tinygraph.ops.activations import (
 )
 from tinygraph.show.graph.draw import draw as draw
 from tinygraph.show.math.derivation import explain as explain
-from tinygraph.tensor import Tensor as Tensor, no_grad as no_grad, primitive as primitive
+from tinygraph.tensor import Tensor as Tensor, no_grad as no_grad
+from tinygraph.transforms.custom import primitive as primitive
 from tinygraph.transforms.derivatives import (
     grad as grad,
     hessian as hessian,

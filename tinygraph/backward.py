@@ -1,46 +1,65 @@
-"""The backward half of the engine: one sweep from the result to the leaves."""
+"""The backward half of the engine: the chain rule, from the loss to the weights.
+
+The gradient of a node is ∂loss/∂node, an array of the node's own shape. The loss's own is 1.
+Any other node's is a sum of shares, one from each operation that used it:
+
+    w ──┬─▶ a = w * x ──┬─▶ loss = a + b        a.grad = b.grad = 1
+        └─▶ b = sin(w) ─┘                       w.grad = a.grad * x + b.grad * cos(w)
+
+Each share is what that operation's closure makes of the operation's own gradient. So a node can
+pass its gradient on only once all of its users have passed on theirs: the nodes are visited in
+reverse topological order.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tinygraph.core.absorb import absorbing, is_elementwise, may_hold_nan
-from tinygraph.core.operand import Function, Operand, Value
-from tinygraph.core.overflow import distrusting, has_overflowed
+from tinygraph.core.guards import seed_for
+from tinygraph.core.nans import handling_nans
+from tinygraph.core.node import STORED, ClosuresOf, Gradients, Node
+from tinygraph.core.operand import Operand, Value
 from tinygraph.core.values import as_array
 
-if TYPE_CHECKING:
-    from tinygraph.tensor import Tensor
-
-Gradients: TypeAlias = dict[Any, Value]  # by node; None where no gradient arrived
-Pullback: TypeAlias = Callable[["Tensor"], tuple[Sequence[Function | None], Value]]
-
-_AGE = attrgetter("serial")
+_SERIAL = attrgetter("serial")
 
 
-def ancestors(root: Tensor) -> list[Tensor]:
-    """`root` and every tracked node that it came from, each after its own inputs."""
+def backward(root: Node, seed: Value = None) -> None:
+    """Set `.grad` on `root`, and on every tracked node that it came from."""
+    gradients = backpropagate(topological_order(root), seed_for(root, seed))
+    for node, gradient in gradients.items():
+        if gradient is None:  # it reaches the root only through steps with no slope
+            gradient = np.zeros(node.shape, node.dtype)
+        if node.inputs:
+            node.grad = np.asarray(gradient)
+        elif node.grad is None:
+            node.grad = np.array(gradient)  # a copy: `a + b` hands one array to both a and b
+        else:  # a leaf adds up its gradients until the user clears them
+            node.grad = np.asarray(node.grad + gradient)
+
+
+def topological_order(root: Node, since: int = 0) -> list[Node]:
+    """`root` and the tracked nodes that it came from, each after its own inputs.
+
+    Nodes whose serial is below `since` are left out, as if they were constants.
+    """
     nodes, seen = [root], {root}
     for node in nodes:  # the list grows as we walk it
         for x in node.inputs:
-            if getattr(x, "requires_grad", False) and x not in seen:
+            if getattr(x, "requires_grad", False) and x not in seen and x.serial >= since:
                 seen.add(x)
                 nodes.append(x)
-    nodes.sort(key=_AGE)
+    nodes.sort(key=_SERIAL)  # a node is made after its inputs
     return nodes
 
 
-def sweep(
-    nodes: list[Tensor], seed: Value, pullback: Pullback | None = None, absorb: bool = False
-) -> Gradients:
-    """The chain rule: visit `nodes` last to first, and hand each one's gradient to its inputs.
+def chain_rule(nodes: list[Node], seed: Value, closures_of: ClosuresOf = STORED) -> Gradients:
+    """The gradient of each of `nodes`, given that the last one's is `seed`.
 
-    `pullback` supplies a node's closures and output in place of the ones it stored, which is
-    how they come to run on other kinds of value. With `absorb`, 0 × ∞ and 0 × NaN give 0.
+    `closures_of` is the engine's one hook. Hand it closures that work on Tensors, and the
+    gradients are graphs that can be differentiated again; on symbols, and they are formulas.
     """
     gradients: Gradients = dict.fromkeys(nodes)
     gradients[nodes[-1]] = seed
@@ -48,90 +67,35 @@ def sweep(
         upstream = gradients[node]
         if upstream is None or not node.inputs:
             continue
-        closures, output = pullback(node) if pullback else (node.closures, node.output)
-        if absorb and is_elementwise(node):
-            closures = [closure and absorbing(closure) for closure in closures]
-        for i, x in enumerate(node.inputs if closures else ()):
-            if getattr(x, "requires_grad", False) and x in gradients and (closure := closures[i]):
-                share, like = closure(upstream, output), node.given[i]
-                try:
-                    fits = share.shape == like.shape and share.dtype is like.dtype
-                except AttributeError:  # a plain number
-                    fits = False
-                if not fits:
-                    share = _fitted(share, like, node)
+        closures, output = closures_of(node)
+        for i, x in enumerate(node.inputs):
+            if isinstance(x, Operand) and x in gradients and (closure := closures[i]):
+                share = unbroadcast(closure(upstream, output), node.given[i], node)
                 so_far = gradients[x]
                 gradients[x] = share if so_far is None else so_far + share
     return gradients
 
 
-def _fitted(share: Value, x: Value, node: Any) -> Value:
-    """Undo what NumPy did to `x` on the way forward: broadcasting and promotion."""
-    share, shape = as_array(share), x.shape
-    if share.shape != shape:
-        padded = (1,) * (share.ndim - len(shape)) + shape
-        copied = tuple([axis for axis, n in enumerate(share.shape) if n != padded[axis]])
-        if len(padded) != share.ndim or (copied and {padded[axis] for axis in copied} != {1}):
+def unbroadcast(share: Value, x: Value, node: Node) -> Value:
+    """`share` with the shape and dtype of `x`, which NumPy may have stretched on the way forward.
+
+    In `x @ w - threshold`, each row uses the same threshold, so its gradient sums over the rows.
+    """
+    if getattr(share, "shape", None) == x.shape and share.dtype is x.dtype:
+        return share
+    share = as_array(share)
+    if share.shape != x.shape:
+        padded = (1,) * (share.ndim - x.ndim) + x.shape
+        stretched = tuple([axis for axis, n in enumerate(share.shape) if n != padded[axis]])
+        if len(padded) != share.ndim or (stretched and {padded[axis] for axis in stretched} != {1}):
             raise ValueError(
-                f"A closure of `{node.op.__name__}` returned a gradient of shape {share.shape} "
-                f"for an input of shape {shape}."
+                f"A closure of `{node.op.name}` returned a gradient of shape {share.shape} "
+                f"for an input of shape {x.shape}."
             )
-        # An input that was used many times gets the sum of its copies' gradients.
-        share = (share.sum(axis=copied) if copied else share).reshape(shape)
+        share = (share.sum(axis=stretched) if stretched else share).reshape(x.shape)
     return share if share.dtype == x.dtype else share.astype(x.dtype)
 
 
-def backpropagate(
-    nodes: list[Tensor], seed: Value, pullback: Pullback | None = None, ends: Sequence[Tensor] = ()
-) -> Gradients:
-    """Sweep, and pay for absorbing zeros only if a NaN is made or reaches `ends` (the leaves)."""
-    if not isinstance(nodes[-1].current, Operand):  # only real numbers can be searched for NaN
-        if has_overflowed(nodes, seed):
-            with np.errstate(all="ignore"):
-                return sweep(nodes, seed, distrusting(pullback))
-        try:
-            gradients = _sweep_until_nan(nodes, seed, pullback)
-            for node in ends or [node for node in nodes if not node.inputs]:
-                if (gradient := gradients.get(node)) is not None and may_hold_nan(gradient):
-                    break
-            else:
-                return gradients
-        except FloatingPointError:
-            pass
-    with np.errstate(all="ignore"):
-        return sweep(nodes, seed, pullback, absorb=True)
-
-
-_sweep_until_nan = np.errstate(all="ignore", invalid="raise")(sweep)
-
-
-def backward(root: Tensor, seed: Value = None) -> None:
-    """Store a gradient on every node under `root`: leaves add it up, the others keep the latest."""
-    if not root.requires_grad:
-        raise ValueError(
-            "This Tensor does not depend on any Tensor with requires_grad=True (or it was made "
-            "under no_grad), so there is nothing to differentiate."
-        )
-    result = root.output if root.inputs else root.current
-    if seed is None:
-        if result.size != 1:
-            raise ValueError(
-                f"backward() needs a scalar, but the shape is {result.shape}: "
-                "sum it first, or pass a seed of that shape."
-            )
-        seed = np.ones_like(result) if result.ndim else result.dtype.type(1)
-    else:
-        seed = as_array(np.asarray(seed)).astype(result.dtype)
-        if seed.shape != result.shape:
-            raise ValueError(f"The seed has shape {seed.shape}, but the result has {result.shape}.")
-
-    nodes = ancestors(root)
-    for node, gradient in backpropagate(nodes, seed).items():
-        if gradient is None:
-            gradient = np.zeros(node.shape, node.dtype)
-        if node.inputs:
-            node.grad = np.asarray(gradient)
-        elif node.grad is None:
-            node.grad = np.array(gradient)  # a copy: closures may hand one array to two inputs
-        else:
-            node.grad = np.asarray(node.grad + gradient)
+# The chain rule, with the engine's conventions for 0 × ∞ and overflow. On finite numbers they
+# change nothing.
+backpropagate = handling_nans(chain_rule)

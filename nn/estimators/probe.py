@@ -16,7 +16,8 @@ from nn.data import Array
 from nn.module import Module
 from nn.objective import Loss, per_row
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import unwrap, wrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import wrap
 
 
 class WrappedLoss(Module):

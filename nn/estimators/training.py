@@ -23,7 +23,7 @@ from nn.penalties import L2
 from nn.training.fit import fit
 from nn.training.parameters import UntrainedTensorError
 from tinygraph.core.batches import Batches
-from tinygraph.core.diagnose import user_frame
+from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Function
 
 _ROWS_IN_A_PROBE = 2048  # few calls, yet a loss on all pairs of rows fits in memory

@@ -13,7 +13,7 @@ from nn.data import Array
 from nn.estimators.probe import Probe
 from tinygraph.core.operand import Value
 from tinygraph.ops.indexing import getitem
-from tinygraph.tensor import Tensor, observing
+from tinygraph.tensor import Tensor
 
 _MANY = 256  # outputs: twice as many as a loop over a list of quantiles is likely to read
 

@@ -21,7 +21,7 @@ from nn.training.problem import Problem
 from tinygraph.compiler import Loop, NotCompilable
 from tinygraph.compiler.record import Recording
 from tinygraph.core.batches import Batches
-from tinygraph.core.diagnose import user_frame
+from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Value
 from tinygraph.core.values import is_finite
 

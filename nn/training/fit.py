@@ -25,9 +25,9 @@ from nn.training.problem import Problem
 from nn.training.progress import Progress
 from nn.training.second_order import WholeSetOptimizer
 from tinygraph.core.batches import Batches
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import TRACKING, setting
 
 
 def fit(

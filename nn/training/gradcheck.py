@@ -10,11 +10,12 @@ from nn.data import Array
 from nn.module import Module
 from nn.objective import Objective
 from nn.training.parameters import Reads, Selection
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function
 from tinygraph.core.storage import holding
 from tinygraph.core.values import pieces
-from tinygraph.tensor import TRACKING, Tensor, setting, wrap
+from tinygraph.tensor import Tensor, wrap
 from tinygraph.transforms.gradcheck import compare, names
 
 
@@ -65,7 +66,7 @@ def gradcheck(
             gradients = [np.zeros(p.shape) if found.get(p) is None else found[p] for p in checked]
             return np.concatenate(gradients, axis=None)
 
-        nodes = ancestors(Reads(selection, checked).checked(total))
+        nodes = topological_order(Reads(selection, checked).checked(total))
         if set(nodes).isdisjoint(checked):
             raise ValueError(
                 "The loss does not depend on any parameter with requires_grad=True, so there is "

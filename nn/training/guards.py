@@ -13,10 +13,10 @@ from nn.data import Array
 from nn.module import Module
 from nn.objective import Objective
 from nn.training.problem import Problem
-from tinygraph.backward import ancestors
-from tinygraph.core.diagnose import Logbook, user_frame, user_line
+from tinygraph.backward import topological_order
+from tinygraph.core.frames import Logbook, user_frame, user_line
 from tinygraph.core.operand import Value
-from tinygraph.tensor import Tensor, observing
+from tinygraph.tensor import Tensor
 
 _ROUNDING = 1e-6  # by which scaled targets may overshoot their range
 
@@ -58,7 +58,7 @@ def broadcast_guard(rows: int, net: Module) -> Callable[[Tensor, tuple[Value, ..
 
 def check_connected(error: Tensor, problem: Problem, flat_ops: list[str]) -> None:
     """Refuse an error whose gradient is zero whatever the weights, for any parameter it uses."""
-    nodes = ancestors(error) if error.requires_grad else []
+    nodes = topological_order(error) if error.requires_grad else []
     reached = {id(error)}
     for node in reversed(nodes):
         if id(node) in reached:

@@ -9,10 +9,11 @@ import numpy as np
 
 from nn.module import Module, contents
 from nn.objective import Objective
-from tinygraph.backward import ancestors
-from tinygraph.core.diagnose import user_frame, user_line
+from tinygraph.backward import topological_order
+from tinygraph.core.context import TRACKING
+from tinygraph.core.frames import user_frame, user_line
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import TRACKING, Tensor, next_serial, observing
+from tinygraph.tensor import Tensor, next_serial
 
 
 class UntrainedTensorError(ValueError):
@@ -91,7 +92,7 @@ class Reads:
         """The result of `step`, and the nodes to sweep: its own and the trained parameters."""
         began = next_serial()
         loss = step()
-        nodes = ancestors(loss)
+        nodes = topological_order(loss)
         for node in nodes:  # oldest first
             if node.serial > began:
                 break
@@ -125,7 +126,7 @@ class Reads:
         with observing(observe):
             result = step()
         stale = [x for x in compared if self._source(x) is not None]
-        if faulty := self._faulty(ancestors(result), began) + stale:
+        if faulty := self._faulty(topological_order(result), began) + stale:
             raise self._error(faulty[0], names.get(faulty[0]) or self.selection.name(faulty[0]))
         return result
 
@@ -135,11 +136,11 @@ class Reads:
         old = [x for x in tracked if x.serial < began and x not in self.trained]
         if self.selection.is_explicit:
             return [x for x in old if self._source(x) is not None]
-        return [x for x in old if any(not leaf.inputs for leaf in ancestors(x))]
+        return [x for x in old if any(not leaf.inputs for leaf in topological_order(x))]
 
     def _source(self, x: Tensor) -> Tensor | None:
         """A trained parameter that `x` was computed from."""
-        return next((leaf for leaf in ancestors(x) if leaf in self.trained), None)
+        return next((leaf for leaf in topological_order(x) if leaf in self.trained), None)
 
     def _error(self, x: Tensor, name: str) -> ValueError:
         if (source := self._source(x)) is not None:

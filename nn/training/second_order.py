@@ -16,7 +16,7 @@ from nn.data import Array
 from nn.optimizers import Optimizer
 from nn.training.monitor import Monitor
 from nn.training.problem import Problem
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value
 from tinygraph.core.values import is_finite, pieces
@@ -137,7 +137,7 @@ def _jacobians(problem: Problem, batch: Sequence[Value]) -> tuple[Value, list[Va
         prediction = problem.net(wrap(x[:, None, :]))
         if prediction.shape != batch[1][:, None, :].shape:
             raise ValueError(f"the prediction has shape {prediction.shape}")
-        nodes, blocks = ancestors(prediction), []
+        nodes, blocks = topological_order(prediction), []
         for output in np.eye(prediction.shape[-1], dtype=prediction.dtype):
             found = backpropagate(nodes, np.broadcast_to(output, prediction.shape))
             blocks += problem.of_parameters(found)
@@ -227,7 +227,7 @@ def _gauss_newton(monitor: Monitor) -> Array:
     error = Tensor(0.0, requires_grad=True)
     with problem.holding([np.ones(p.shape) for p in problem.parameters]):
         total = problem.objective.penalised(error, len(examples))
-        found = backpropagate(ancestors(total), np.ones(()))
+        found = backpropagate(topological_order(total), np.ones(()))
     return np.asarray(found[error] * curvature + np.diag(_joined(problem.of_parameters(found))))
 
 
@@ -240,7 +240,7 @@ def _rows_can_have_own_parameters(problem: Problem) -> bool:
         return False
     total, count = problem.net(wrap(batch[0])).sum(), len(problem.parameters)
     expected = _joined(
-        problem.of_parameters(backpropagate(ancestors(total), np.ones((), total.dtype)))
+        problem.of_parameters(backpropagate(topological_order(total), np.ones((), total.dtype)))
     )
     summed = _joined([np.sum(blocks[i::count], axis=(0, 1)) for i in range(count)])
     return bool(np.allclose(summed, expected, 1e-3, 1e-4 * np.abs(expected).max(), equal_nan=True))

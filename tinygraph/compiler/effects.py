@@ -22,7 +22,7 @@ from tinygraph.compiler.graph import NotCompilable
 from tinygraph.compiler.native import effect_of
 from tinygraph.compiler.record import Recording
 from tinygraph.compiler.snapshot import Snapshot
-from tinygraph.core.diagnose import is_library, user_line
+from tinygraph.core.frames import is_library, user_line
 from tinygraph.tensor import Tensor
 
 # With these, code may work out an attribute's name as it runs.

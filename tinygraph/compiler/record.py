@@ -14,11 +14,11 @@ import numpy as np
 from tinygraph.compiler.graph import Axes, DType, Graph, Node, NotCompilable, Shape, Use, storage
 from tinygraph.compiler.integers import Ranges
 from tinygraph.compiler.vecmath import ELEMENTWISE
-from tinygraph.core.diagnose import user_line
+from tinygraph.core.frames import user_line
 from tinygraph.core.operand import REGISTRY, Function, Operand, Value
 from tinygraph.core.values import map_nested
 from tinygraph.ops import arithmetic, indexing, matmul, reductions, shapes
-from tinygraph.tensor import setting
+from tinygraph.core.context import setting
 
 # step(state, batch) -> (a scalar, the next state)
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Value, Sequence[Value]]]

@@ -22,7 +22,7 @@ import numpy as np
 
 from tinygraph.compiler.native import CONSTANTS, HOLDERS, SCALARS, effect_of, is_native
 from tinygraph.compiler.record import Placeholder
-from tinygraph.core.diagnose import is_library
+from tinygraph.core.frames import is_library
 from tinygraph.tensor import Tensor
 
 Labelled: TypeAlias = tuple[str, Any]  # an object, after the name that it was reached by

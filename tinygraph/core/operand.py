@@ -1,7 +1,7 @@
 """How `a * b`, `a.sum()` and `np.sin(a)` find their way to our operations.
 
-An Operand is anything that stands in for an array: a Tensor, or another kind of value that
-the same rules and closures run on.
+An Operand is anything that stands in for an array: a Tensor, a tracer or a symbol. Where several
+meet in one call, the one of the highest level carries it out.
 """
 
 from __future__ import annotations
@@ -10,15 +10,20 @@ import inspect
 import math
 from collections.abc import Callable, Iterator
 from importlib import import_module
+from types import FunctionType
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
+from tinygraph.core.context import Scope, ScopeKind
+
 Value: TypeAlias = Any  # a number, an array or an Operand
 Function: TypeAlias = Callable[..., Any]
+Closure: TypeAlias = Callable[[Value, Value], Value]  # (upstream gradient, output) -> a gradient
+Shape: TypeAlias = tuple[int, ...]
 F = TypeVar("F", bound=Function)
 
-REGISTRY: dict[Function, Function] = {}  # NumPy's function -> ours
+REGISTRY: dict[Function, Any] = {}  # NumPy's function -> a primitive, or a function of ours
 
 
 def implements(*numpy_functions: Function) -> Callable[[F], F]:
@@ -29,14 +34,14 @@ def implements(*numpy_functions: Function) -> Callable[[F], F]:
 
     def register(ours: F) -> F:
         REGISTRY.update(dict.fromkeys(numpy_functions, ours))
-        if isinstance(numpy_functions[0], np.ufunc) and hasattr(ours, "rule"):
+        if isinstance(numpy_functions[0], np.ufunc) and hasattr(ours, "ufunc"):
             ours.ufunc = numpy_functions[0]  # type: ignore[attr-defined]
         return ours
 
     return register
 
 
-def _load(function: Function) -> Function | None:
+def _load(function: Function) -> Any:
     """Look for a function among the families that are imported only on demand."""
     is_scipy = (
         isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function
@@ -51,7 +56,10 @@ def _written(function: Function, kwargs: dict[str, Any]) -> str:
 
 
 def _operators(ufunc: Function) -> tuple[Function, Function]:
-    return (lambda a, b: REGISTRY[ufunc](a, b)), (lambda b, a: REGISTRY[ufunc](a, b))
+    return (
+        lambda a, b: REGISTRY[ufunc].bind((a, b), {}),
+        lambda b, a: REGISTRY[ufunc].bind((a, b), {}),
+    )
 
 
 def _method(function: Function) -> Function:
@@ -72,15 +80,17 @@ class Operand:
     __slots__ = ()
     __pandas_priority__ = 5000  # above DataFrame's, so that `series * t` is left to us
 
+    level: float = 0  # a transform that starts inside another has a higher one
+
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         raise NotImplementedError
 
     @property
     def dtype(self) -> np.dtype[Any]:
         raise NotImplementedError
 
-    def apply(self, op: Function, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
+    def apply(self, op: Any, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
         """What the primitive `op` means for this kind of value."""
         raise NotImplementedError
 
@@ -90,13 +100,19 @@ class Operand:
         """What to do about a NumPy call that REGISTRY does not cover."""
         raise NotImplementedError
 
+    def may_hold_nan(self) -> bool:
+        """True, unless this kind of value has numbers that show otherwise."""
+        return True
+
     def dispatch(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Value:
         """Call our version of a NumPy function."""
         if ours := REGISTRY.get(function) or _load(function):
             if "out" in kwargs and kwargs["out"] is None:
                 del kwargs["out"]
             try:
-                return ours(*args, **kwargs)
+                if not isinstance(ours, FunctionType):  # a primitive is one step already
+                    return ours(*args, **kwargs) if kwargs else ours.bind(args, kwargs)
+                return Scope(ScopeKind.FUNCTION, function).call(ours, args, kwargs)
             except TypeError:
                 if _accepts(ours, args, kwargs):
                     raise

@@ -1,7 +1,7 @@
 """An overflow that reaches the result must not leave a finite, wrong gradient.
 
 Where eˣ has overflowed, the slope of ln(1 + eˣ) is 1/∞ × ∞, and zero must not absorb that. So if
-an overflow has made the result infinite or NaN, two things change in the sweep. Only an upstream
+an overflow has made the result infinite or NaN, two things change in the backward pass. Only an upstream
 gradient of 0 absorbs, as in a mask. And a gradient that depends on how large an overflowed number
 really is becomes NaN.
 """
@@ -10,24 +10,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygraph.core.absorb import absorbing, is_elementwise
-from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.absorbing import absorbing, is_elementwise
+from tinygraph.core.node import ClosuresOf, Node
+from tinygraph.core.operand import Closure, Operand, Value
+from tinygraph.core.outputs import Bundle
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import is_finite
 
-if TYPE_CHECKING:
-    from tinygraph.backward import Pullback
-    from tinygraph.tensor import Tensor
 
-
-def _numbers(x: Value) -> Value:
-    return getattr(x, "current", x)
-
-
-def has_overflowed(nodes: list[Tensor], seed: Value) -> bool:
+def has_overflowed(nodes: list[Node], seed: Value) -> bool:
     """Whether the result is not finite where it is seeded, and the graph has made an infinity.
 
     One that was handed in as a variable doesn't count: there the rules give their limits.
@@ -35,11 +29,11 @@ def has_overflowed(nodes: list[Tensor], seed: Value) -> bool:
     root = nodes[-1]
     if not root.inputs or is_finite(root.output) or not np.any(_not_finite(root, seed)):
         return False
-    swept = set(nodes)
-    return any(_makes_infinity(node, swept) for node in nodes)
+    visited = set(nodes)
+    return any(_makes_infinity(node, visited) for node in nodes)
 
 
-def flag(root: Tensor, seed: Value) -> Value:
+def flag(root: Node, seed: Value) -> Value:
     """For compiled code: NaN if the result is not finite, and otherwise 1.
 
     A step whose gradients are multiplied by NaN goes to the eager engine, which sorts them out.
@@ -47,17 +41,17 @@ def flag(root: Tensor, seed: Value) -> Value:
     return np.where(np.sum(np.where(_not_finite(root, seed), 1.0, 0.0)) > 0, np.nan, 1)
 
 
-def _not_finite(root: Tensor, seed: Value) -> Value:
-    return ~np.isfinite(root.output) & (_numbers(seed) != 0)
+def _not_finite(root: Node, seed: Value) -> Value:
+    return ~np.isfinite(root.output) & (unwrap(seed) != 0)
 
 
-def _makes_infinity(node: Tensor, swept: set[Tensor]) -> bool:
-    """Whether `node` has an infinity that its `swept` inputs lack, or reads one in a constant."""
-    is_swept = [isinstance(x, Operand) and x in swept for x in node.inputs]
-    if not any(is_swept):
+def _makes_infinity(node: Node, visited: set[Node]) -> bool:
+    """Whether `node` has an infinity that its `visited` inputs lack, or reads one in a constant."""
+    is_visited = [isinstance(x, Operand) and x in visited for x in node.inputs]
+    if not any(is_visited) or _is_bundled(node):
         return False
     own = np.isinf(node.output)
-    for infinite, is_variable in zip(map(np.isinf, node.given), is_swept):
+    for infinite, is_variable in zip(map(np.isinf, node.given), is_visited):
         if infinite.any():
             if not is_variable:
                 return True
@@ -65,20 +59,27 @@ def _makes_infinity(node: Tensor, swept: set[Tensor]) -> bool:
     return bool(own.any())
 
 
-def distrusting(pullback: Pullback | None) -> Pullback:
-    """The same closures, or else the stored ones, made safe for a result that has overflowed."""
+def _is_bundled(node: Node) -> bool:
+    """Only factorisations have several outputs, and LAPACK scales its way round an overflow."""
+    return isinstance(node.output, Bundle) or isinstance(node.given[0], Bundle)
 
-    def distrusted(node: Tensor) -> tuple[Sequence[Function | None], Value]:
-        closures, output = pullback(node) if pullback else (node.closures, node.output)
+
+def distrusting(closures_of: ClosuresOf) -> ClosuresOf:
+    """The same closures, made safe for a result that has overflowed."""
+
+    def distrusted(node: Node) -> tuple[Sequence[Closure | None], Value]:
+        closures, output = closures_of(node)
+        if _is_bundled(node):
+            return closures, output
         shares = [c and functools.partial(_share, node, i, c) for i, c in enumerate(closures)]
         return shares, output
 
     return distrusted
 
 
-def _share(node: Tensor, position: int, closure: Function, g: Value, y: Value) -> Value:
+def _share(node: Node, position: int, closure: Closure, g: Value, y: Value) -> Value:
     """One input's gradient, and no finite number where that would need an output that is lost."""
-    by_element, upstream = is_elementwise(node), _numbers(g)
+    by_element, upstream = is_elementwise(node), unwrap(g)
     share = (absorbing(closure, slopes=False) if by_element else closure)(g, y)
     underflowed = (node.output == 0) & ~np.isfinite(upstream)  # as a softmax, under a logarithm
     lost = (np.isinf(node.output) | underflowed) & (upstream != 0)
@@ -90,11 +91,11 @@ def _share(node: Tensor, position: int, closure: Function, g: Value, y: Value) -
     return share + np.where(spoilt & lost if by_element else spoilt, nan, 0)
 
 
-def _needs_lost_numbers(node: Any, position: int, upstream: Value, lost: Value) -> Value:
+def _needs_lost_numbers(node: Node, position: int, upstream: Value, lost: Value) -> Value:
     """Where a closure's answer changes once the numbers that left the range are back inside."""
     inputs = [_in_range(x, np.isinf(x), size) for size, x in enumerate(node.given, 1)]
     try:
-        output, *closures = node.op.rule(*inputs, **(node.options or {}))
+        output, *closures = node.op.rule(*inputs, **node.options)
         doubtful = closures[position](upstream, _in_range(output, lost & (output == node.output)))
     except ValueError:  # the output is truly infinite, as for the log of a singular determinant
         return False

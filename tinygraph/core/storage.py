@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from operator import attrgetter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
 from numpy import may_share_memory, ndarray
 
+from tinygraph.core.context import setting
 from tinygraph.core.operand import Operand, Value
+from tinygraph.core.primitive import Primitive
 from tinygraph.core.values import as_array
 
 
@@ -25,73 +27,108 @@ def _no_snapshot() -> None:
 
 
 def _references(owner: Any) -> int:
-    return sys.getrefcount(owner.current)
+    return sys.getrefcount(owner.stored)
 
 
-_OWNER_ALONE = _references(SimpleNamespace(current=object()))
+_OWNER_ALONE = _references(SimpleNamespace(stored=object()))
 
 
 class Stored(Operand):
     """The values of a Tensor."""
 
-    __slots__ = ("current", "snapshot")
+    __slots__ = ("snapshot", "stored")
 
-    current: Value  # the values now, for the library to read and not to write
-    snapshot: Callable[[], Value] | None  # while `current` is lent: the copy that graphs still hold
+    stored: Value
+    snapshot: Callable[[], Value] | None  # while `stored` is lent: the copy that graphs still hold
 
-    shape: Any = property(attrgetter("current.shape"))
-    dtype: Any = property(attrgetter("current.dtype"))
+    @property
+    def current(self) -> Value:
+        """The values now, for the library to read and not to write."""
+        return self.stored if (values := _BOUND.get()) is None else values.get(self, self.stored)
+
+    @property
+    def shape(self) -> Any:
+        return (self.stored if _BOUND.get() is None else self.current).shape
+
+    @property
+    def dtype(self) -> Any:
+        return (self.stored if _BOUND.get() is None else self.current).dtype
 
     @property
     def data(self) -> Value:
         """The live array. Changes to it reach later operations, and not earlier ones."""
-        if self.snapshot is None and type(self.current) is ndarray and self.current.flags.writeable:
+        if (values := _BOUND.get()) and self in values:
+            return values[self]
+        if self.snapshot is None and type(self.stored) is ndarray and self.stored.flags.writeable:
             if self._is_held_elsewhere():
-                self.current = self.current.copy("K")
+                self.stored = self.stored.copy("K")
             self.snapshot = _no_snapshot
-        return self.current
+        return self.stored
 
     @data.setter
-    def data(self, values: Value) -> None:
-        if values is not self.current:
-            values = values.data.copy() if isinstance(values, Stored) else values
-            is_alike = type(values) is ndarray and values.dtype == self.dtype
-            self.current = values if is_alike else as_array(values)
+    def data(self, new: Value) -> None:
+        if (values := _BOUND.get()) and self in values:
+            values[self] = new
+            return
+        if new is not self.stored:
+            new = new.data.copy() if isinstance(new, Stored) else new
+            self.stored = new if type(new) is ndarray and new.dtype == self.dtype else as_array(new)
         self.snapshot = _no_snapshot
 
     def _is_held_elsewhere(self) -> bool:
         """Whether anything else can reach the array's memory. A view refers to its base."""
-        return _references(self) > _OWNER_ALONE or self.current.base is not None
+        return _references(self) > _OWNER_ALONE or self.stored.base is not None
 
     def is_lent(self) -> bool:
-        """Whether the user can still write to `current`."""
-        if not (isinstance(self.current, ndarray) and self._is_held_elsewhere()):
+        """Whether the user can still write to the stored array."""
+        if not (isinstance(self.stored, ndarray) and self._is_held_elsewhere()):
             self.snapshot = None
         return self.snapshot is not None
 
     def frozen(self) -> Value:
         """The present values, in an array that nobody will write to."""
+        if (values := _BOUND.get()) and self in values:
+            return values[self]
         if not (self.snapshot and self.is_lent()):
-            return self.current
+            return self.stored
         # A weight that is used at every step of a loop is copied once, not once for each step.
         copy = self.snapshot()
-        if copy is None or not is_unchanged(self.current, copy):
-            copy = self.current.copy("K")
+        if copy is None or not is_unchanged(self.stored, copy):
+            copy = self.stored.copy("K")
             self.snapshot = weakref.ref(copy)
         return copy
 
 
-@contextmanager
-def holding(tensors: Sequence[Stored], stand_ins: Sequence[Value]) -> Iterator[None]:
-    """Give Tensors other values, or placeholders, inside a `with` block. None of those is lent."""
-    saved = [(x.current, x.snapshot) for x in tensors]
-    try:
-        for x, stand_in in zip(tensors, stand_ins):
-            x.current, x.snapshot = stand_in, None
-        yield
-    finally:
-        for x, before in zip(tensors, saved):
-            x.current, x.snapshot = before
+_BOUND: ContextVar[dict[Stored, Value] | None] = ContextVar("bound", default=None)
+
+
+def bound(values: Mapping[Any, Value]) -> AbstractContextManager[None]:
+    """Inside this `with` block, in this thread, read these Tensors as having these values.
+
+    They are known by identity, however the code reaches them, and are not themselves changed.
+    """
+    return setting(_BOUND, {**(_BOUND.get() or {}), **values})
+
+
+def unwrap(x: Value) -> Value:
+    """The values of `x`, whether or not it is a Tensor. They are for reading only."""
+    return x.current if isinstance(x, Stored) else x
+
+
+def evaluate(op: Primitive, inputs: Sequence[Value], options: dict[str, Any]) -> Value:
+    """The output of a call that no graph will keep. That needs no snapshot of a lent array."""
+    values, lent = [], []
+    for x in inputs:
+        if isinstance(x, Stored):
+            if x.snapshot and x.is_lent():
+                lent.append(x.stored)
+            x = x.current
+        values.append(x)
+    output = op.value(values, options)
+    for array in lent if isinstance(output, ndarray) else ():
+        if output is array or (output.base is not None and may_share_memory(array, output)):
+            return output.copy("K")
+    return output
 
 
 def is_unchanged(now: Value, before: Value) -> bool:
@@ -104,13 +141,3 @@ def is_unchanged(now: Value, before: Value) -> bool:
         return now.tobytes() == before.tobytes()
     bits = f"u{now.itemsize}"
     return bool((now.view(bits) == before.view(bits)).all())
-
-
-def apart_from(arrays: Sequence[Value], result: Value) -> Value:
-    """`result`, copied if it may be one of `arrays` or a view of one."""
-    if isinstance(result, ndarray):
-        is_view = result.base is not None
-        for x in arrays:
-            if x is result or (is_view and isinstance(x, ndarray) and may_share_memory(x, result)):
-                return result.copy("K")
-    return result

@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value
+from tinygraph.core.primitive import (
+    Kind,
+    declare,
+    elementwise,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.reductions import Axis, with_kept_axes
-from tinygraph.tensor import primitive
 
 
-@primitive
+@elementwise
 @np.errstate(over="ignore")  # 1 / ∞ is the right answer
 def sigmoid(x: Value) -> Any:
     """1 / (1 + e⁻ˣ).
@@ -24,7 +28,7 @@ def sigmoid(x: Value) -> Any:
     return np.reciprocal(1.0 + np.exp(-x)), lambda g, y: g * (y * (1.0 - y))
 
 
-@primitive
+@elementwise
 def relu(x: Value) -> Any:
     """max(x, 0), with slope 0 at 0.
 
@@ -34,7 +38,7 @@ def relu(x: Value) -> Any:
     return np.maximum(x, 0), lambda g, y: g * (x > 0)
 
 
-@primitive
+@elementwise
 def softplus(x: Value) -> Any:
     """ln(1 + eˣ), without overflow.
 
@@ -81,7 +85,7 @@ def logsumexp(x: Value, axis: Axis = None, keepdims: bool = False) -> Value:
     return _logsumexp(x, axis=axis, keepdims=keepdims)
 
 
-@primitive
+@declare(Kind.ALONG_AXIS, name="softmax")
 def _softmax(x: Value, *, axis: Axis) -> Any:
     def by_x(g: Value, y: Value) -> Value:
         return times(y, g - times(g, y).sum(axis=axis, keepdims=True))
@@ -90,20 +94,18 @@ def _softmax(x: Value, *, axis: Axis) -> Any:
     return powers / powers.sum(axis=axis, keepdims=True), by_x
 
 
-@primitive
+@declare(Kind.ALONG_AXIS, name="log_softmax")
 def _log_softmax(x: Value, *, axis: Axis) -> Any:
     shifted = _below_peak(x, axis)
     value = shifted - np.log(np.exp(shifted).sum(axis=axis, keepdims=True))
     return value, lambda g, y: g - times(softmax(x, axis), g.sum(axis=axis, keepdims=True))
 
 
-@primitive
+@declare(Kind.REDUCTION, name="logsumexp")
 def _logsumexp(x: Value, *, axis: Axis, keepdims: bool) -> Any:
     total = np.exp(_below_peak(x, axis)).sum(axis=axis, keepdims=keepdims)
     value = x.max(axis=axis, keepdims=keepdims) + np.log(total)
     return value, lambda g, y: times(with_kept_axes(g, x, axis), softmax(x, axis))
 
 
-for _op in (_softmax, _log_softmax, _logsumexp):  # drawings and messages show these names
-    _op.__name__ = _op.__name__.lstrip("_")
 softmax_primitive = _softmax  # the `.op` of what `softmax` returns

@@ -10,44 +10,46 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Value, implements
+from tinygraph.core.primitive import (
+    elementwise,
+)
 from tinygraph.core.values import as_array
-from tinygraph.tensor import primitive
 
 _BOOL = np.dtype(bool)
 
 
 @implements(np.add)
-@primitive
+@elementwise
 def add(a: Value, b: Value) -> Any:
     return a + b, lambda g, y: g, lambda g, y: g
 
 
 @implements(np.subtract)
-@primitive
+@elementwise
 def subtract(a: Value, b: Value) -> Any:
     return a - b, lambda g, y: g, lambda g, y: -g
 
 
 @implements(np.multiply)
-@primitive
+@elementwise
 def multiply(a: Value, b: Value) -> Any:
     return a * b, lambda g, y: g * b, lambda g, y: g * a
 
 
 @implements(np.divide)
-@primitive
+@elementwise
 def divide(a: Value, b: Value) -> Any:
     return a / b, lambda g, y: g / b, lambda g, y: -g * (y / b)
 
 
 @implements(np.negative)
-@primitive
+@elementwise
 def negative(x: Value) -> Any:
     return -x, lambda g, y: -g
 
 
 @implements(np.power)
-@primitive
+@elementwise
 def power(a: Value, b: Value) -> Any:
     def by_base(g: Value, y: Value) -> Value:
         if type(b) is int and b == 2:  # the commonest by far
@@ -65,55 +67,55 @@ def power(a: Value, b: Value) -> Any:
 
 
 @implements(np.sqrt)
-@primitive
+@elementwise
 def sqrt(x: Value) -> Any:
     return np.sqrt(x), lambda g, y: g / (2 * y + 0)  # adding 0 turns √−0 = −0 into +0
 
 
 @implements(np.exp)
-@primitive
+@elementwise
 def exp(x: Value) -> Any:
     return np.exp(x), lambda g, y: g * y
 
 
 @implements(np.expm1)
-@primitive
+@elementwise
 def expm1(x: Value) -> Any:
     return np.expm1(x), lambda g, y: g * np.exp(x)  # y + 1 would round to 0 in the tail
 
 
 @implements(np.log)
-@primitive
+@elementwise
 def log(x: Value) -> Any:
     return np.log(x), lambda g, y: g / x
 
 
 @implements(np.log1p)
-@primitive
+@elementwise
 def log1p(x: Value) -> Any:
     return np.log1p(x), lambda g, y: g / (1 + x)
 
 
 @implements(np.sin)
-@primitive
+@elementwise
 def sin(x: Value) -> Any:
     return np.sin(x), lambda g, y: g * np.cos(x)
 
 
 @implements(np.cos)
-@primitive
+@elementwise
 def cos(x: Value) -> Any:
     return np.cos(x), lambda g, y: -g * np.sin(x)
 
 
 @implements(np.tanh)
-@primitive
+@elementwise
 def tanh(x: Value) -> Any:
     return np.tanh(x), lambda g, y: g * (1 - y * y)
 
 
 @implements(np.absolute)
-@primitive
+@elementwise
 def absolute(x: Value) -> Any:
     return np.abs(x), lambda g, y: g * np.sign(x)
 
@@ -123,7 +125,7 @@ def _share(g: Value, loses: Value, ties: Value) -> Value:
 
 
 @implements(np.maximum)
-@primitive
+@elementwise
 def maximum(a: Value, b: Value) -> Any:
     return (
         np.maximum(a, b),
@@ -133,7 +135,7 @@ def maximum(a: Value, b: Value) -> Any:
 
 
 @implements(np.minimum)
-@primitive
+@elementwise
 def minimum(a: Value, b: Value) -> Any:
     return (
         np.minimum(a, b),
@@ -142,7 +144,7 @@ def minimum(a: Value, b: Value) -> Any:
     )
 
 
-@primitive
+@elementwise
 def where(condition: Value, a: Value, b: Value) -> Any:
     return (
         np.where(condition, a, b),
@@ -157,9 +159,9 @@ def _where(condition: Value, *branches: Value) -> Value:
     return where(condition, *branches) if branches else np.nonzero(condition)
 
 
-@primitive
+@elementwise
 def astype(x: Value, *, dtype: Any) -> Any:
-    return x.astype(dtype), lambda g, y: g  # the sweep casts it back
+    return x.astype(dtype), lambda g, y: g  # the backward pass casts it back
 
 
 @implements(np.square)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import as_array
 from tinygraph.ops.arithmetic import astype
-from tinygraph.tensor import Tensor, unwrap, wrap
+from tinygraph.tensor import Tensor, wrap
 
 
 def cast(x: Value, dtype: Any) -> Value:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.primitive import (
+    elementwise,
+)
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.casting import floats
-from tinygraph.tensor import primitive
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -21,8 +23,7 @@ def unary(ufunc: Function, derivative: Function) -> None:
     def rule(x: Value) -> Any:
         return ufunc(x), lambda g, y: derivative(g, x, y)
 
-    rule.__name__, rule.__module__ = ufunc.__name__, derivative.__module__
-    implements(ufunc)(primitive(rule))
+    implements(ufunc)(elementwise(rule, name=ufunc.__name__))
 
 
 unary(np.exp2, lambda g, x, y: g * (y * LN2))
@@ -55,13 +56,13 @@ def direction(x: Value, length: Value) -> Value:
 
 
 @implements(np.hypot)
-@primitive
+@elementwise
 def hypot(a: Value, b: Value) -> Any:
     return np.hypot(a, b), lambda g, y: g * direction(a, y), lambda g, y: g * direction(b, y)
 
 
 @implements(np.arctan2)
-@primitive
+@elementwise
 def arctan2(a: Value, b: Value) -> Any:
     def over_radius_squared(x: Value) -> Value:
         radius = np.hypot(a, b)
@@ -83,7 +84,7 @@ def _gap(a: Value, b: Value) -> Value:
 
 
 @implements(np.logaddexp)
-@primitive
+@elementwise
 def logaddexp(a: Value, b: Value) -> Any:
     gap = _gap(a, b)
     value = np.maximum(a, b) + np.log1p(np.exp(-np.abs(gap)))
@@ -91,7 +92,7 @@ def logaddexp(a: Value, b: Value) -> Any:
 
 
 @implements(np.logaddexp2)
-@primitive
+@elementwise
 def logaddexp2(a: Value, b: Value) -> Any:
     gap = _gap(a, b) * LN2
     value = np.maximum(a, b) + np.log1p(np.exp(-np.abs(gap))) / LN2

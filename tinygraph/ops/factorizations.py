@@ -1,19 +1,22 @@
-"""Cholesky, QR, eigenvalues and singular values.
-
-A primitive has one output, so one with several factors stacks them into a single matrix.
-"""
+"""Cholesky, QR, eigenvalues and singular values."""
 
 from __future__ import annotations
 
+import functools
 from collections import namedtuple
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygraph.core.operand import Value, implements
+from tinygraph.core.outputs import SeveralOutputs
+from tinygraph.core.primitive import (
+    Kind,
+    opaque,
+)
 from tinygraph.ops.elementary import over
-from tinygraph.ops.indexing import plain, scatter
-from tinygraph.tensor import primitive
+from tinygraph.ops.indexing import plain
 
 EighResult = namedtuple("EighResult", "eigenvalues eigenvectors")
 QRResult = namedtuple("QRResult", "Q R")
@@ -27,7 +30,7 @@ def mirrored(a: Value) -> Value:
     return np.where(np.tri(a.shape[-1], dtype=bool), a, a.mT)
 
 
-@primitive
+@opaque
 def cholesky(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
         inner = mirrored(y.mT @ np.tril(g)) / 2
@@ -41,14 +44,22 @@ def _cholesky(a: Value, *, upper: bool = False) -> Value:
     return cholesky(mirrored(a.mT)).mT if upper else cholesky(mirrored(a))
 
 
-@primitive
+def _factorization(factors: int) -> functools.partial[SeveralOutputs]:
+    return functools.partial(SeveralOutputs, kind=Kind.OPAQUE, outputs=factors)
+
+
+def _or_zeros(gradients: Sequence[Value], factors: Sequence[Value]) -> list[Value]:
+    return [np.zeros(y.shape, y.dtype) if g is None else g for g, y in zip(gradients, factors)]
+
+
+@_factorization(2)
 def qr(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        (q, r), (g_q, g_r) = (np.split(x, [a.shape[-2]], -2) for x in (y, g))
+        (q, r), (g_q, g_r) = y, _or_zeros(g, y)
         inner = mirrored(r @ np.triu(g_r).mT - g_q.mT @ q)
         return np.linalg.solve(r, (g_q + q @ inner).mT).mT
 
-    return np.concatenate(np.linalg.qr(a), -2), by_a
+    return np.linalg.qr(a), by_a
 
 
 @implements(np.linalg.qr)
@@ -56,43 +67,22 @@ def _qr(a: Value, mode: str = "reduced") -> Any:
     rows, columns = a.shape[-2:]
     if mode not in ("reduced", "r") and (mode != "complete" or rows > columns):
         raise TypeError(f"qr has no derivative in mode {mode!r}: use mode='reduced'.")
-    q, r = np.split(qr(a[..., :rows]), [rows], -2)
+    q, r = qr(a[..., :rows])
     if columns > rows:
         r = np.concatenate([r, q.mT @ a[..., rows:]], -1)
     return r if mode == "r" else QRResult(q, r)
 
 
-# `eigh` and `svd` stack a row of values, then the vectors, then two rows of zeros. The gradient
-# of those two says whether the values and the vectors were used, even if theirs came out as 0.
-_VALUES_USED, _VECTORS_USED = -2, -1
+def _in_own_basis(
+    values: Value, g_values: Value, g_vectors: list[Value], pulls: list[Value], both_used: bool
+) -> Value:
+    """A matrix's gradient in the basis of its vectors.
 
-
-def _stacked(values: Value, *vectors: Value) -> Value:
-    row = values[..., None, :]
-    return np.concatenate([row, *vectors, np.zeros_like(row), np.zeros_like(row)], -2)
-
-
-@primitive
-def factor(stacked: Value, *, start: int, stop: int) -> Any:
-    """The values (row 0) or vectors of a stack. Its gradient notes that they were used."""
-    index = (..., slice(start, stop), slice(None))
-
-    def by_stacked(g: Value, y: Value) -> Value:
-        note = np.zeros(stacked.shape, stacked.dtype)
-        note[..., _VECTORS_USED if start else _VALUES_USED, :] = 1
-        return scatter(g, index=index, shape=stacked.shape) + note
-
-    return stacked[index], by_stacked
-
-
-def _in_own_basis(g: Value, values: Value, *pulls: Value) -> Value:
-    """A matrix's gradient in the basis of its vectors, from the gradient `g` of its stack.
-
-    `values` is a row. `pulls` are the gradients of each set of vectors, in their own basis.
+    `values` and `g_values` are rows. `pulls` are `g_vectors`, each set in its own basis.
     Values that are equal to rounding share their gradients.
     """
     n, eps = values.shape[-1], np.finfo(values.dtype).eps
-    g_values, gaps = g[..., :1, :], values - values.mT
+    gaps = values - values.mT
     pull: Value = sum(pulls[1:], pulls[0])
     sizes, apart, diagonal = np.abs(plain(values)), np.abs(plain(gaps)), np.eye(n, dtype=bool)
     equal = (apart <= 8 * n * eps * np.minimum(sizes, sizes.mT)) | diagonal
@@ -107,19 +97,21 @@ def _in_own_basis(g: Value, values: Value, *pulls: Value) -> Value:
     inner = np.where(diagonal, shared, over(twist, np.where(tied, 0, gaps)))
     unknown = tied & ~diagonal
     if unknown.any():
-        unknown &= _depends_on_choice(plain(g), plain(pull), noise.max(-1, keepdims=True))
+        gradients = plain(g_values), np.concatenate(plain(g_vectors), -2), plain(pull)
+        unknown &= _depends_on_choice(*gradients, noise.max(-1, keepdims=True), both_used)
     return _nan_where(unknown, inner, g_values + g_values.mT + pull)
 
 
-def _depends_on_choice(g: Value, pull: Value, noise: Value) -> Value:
+def _depends_on_choice(
+    g_values: Value, g_vectors: Value, pull: Value, noise: Value, both_used: bool
+) -> Value:
     """For each pair of values: if they are tied, would the gradient between them be 0/0?
 
     It would for a matrix rebuilt as `(v * f(w)) @ v.T`. With G for that matrix's gradient in the
     basis v, the answer is f′ × G[i, j], but we see only f′ × G[i, i] and f × G[i, j].
     """
-    g_values, g_vectors = g[..., :1, :], g[..., 1:_VALUES_USED, :]
     own = np.diagonal(pull, 0, -2, -1)[..., None, :]
-    rounding = np.finfo(g.dtype).eps ** 0.5 * np.abs(g_values).max(-1, keepdims=True)
+    rounding = np.finfo(pull.dtype).eps ** 0.5 * np.abs(g_values).max(-1, keepdims=True)
     values_matter = np.maximum(np.abs(g_values), np.abs(g_values.mT)) > rounding
     mixed = np.abs(pull) > noise
 
@@ -133,7 +125,6 @@ def _depends_on_choice(g: Value, pull: Value, noise: Value) -> Value:
     vectors_hidden = unequal | (values_matter & is_zero(g_vectors))
     # G's diagonal is 0, so f′ was multiplied by 0.
     values_hidden = is_zero(g_values) & mixed & (np.abs(own) + np.abs(own.mT) <= noise)
-    both_used = np.all(g[..., _VALUES_USED:, :1] != 0, axis=-2, keepdims=True)
     return one_vector_matters | both_matter | (both_used & (vectors_hidden | values_hidden))
 
 
@@ -142,20 +133,20 @@ def _nan_where(unknown: Value, x: Value, source: Value) -> Value:
     return x + np.where(unknown, source * np.nan, 0) if unknown.any() else x
 
 
-@primitive
+@_factorization(2)
 def eigh(a: Value, *, UPLO: Any) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        v = factor(y, start=1, stop=_VALUES_USED)
-        return v @ _in_own_basis(g, y[..., :1, :], v.mT @ g[..., 1:_VALUES_USED, :]) @ v.mT
+        (w, v), (g_w, g_v) = y, _or_zeros(g, y)
+        both_used = g[0] is not None and g[1] is not None
+        inner = _in_own_basis(w[..., None, :], g_w[..., None, :], [g_v], [v.mT @ g_v], both_used)
+        return v @ inner @ v.mT
 
-    return _stacked(*np.linalg.eigh(a, UPLO)), by_a
+    return np.linalg.eigh(a, UPLO), by_a
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: Value, UPLO: str = "L") -> Any:
-    stacked = eigh(mirrored(a.mT if UPLO.upper() == "U" else a), UPLO=UPLO)
-    values = factor(stacked, start=0, stop=1)[..., 0, :]
-    return EighResult(values, factor(stacked, start=1, stop=_VALUES_USED))
+    return EighResult(*eigh(mirrored(a.mT if UPLO.upper() == "U" else a), UPLO=UPLO))
 
 
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
@@ -166,24 +157,24 @@ def _vanishes(s: Value, a: Value) -> Value:
     return s <= s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps)
 
 
-@primitive
+@_factorization(3)
 def svd(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        s, vectors = y[..., :1, :], factor(y, start=1, stop=_VALUES_USED)
-        u, v = np.split(vectors, [a.shape[-2]], -2)
-        g_s, g_u, g_v, _ = np.split(g, [1, 1 + a.shape[-2], _VALUES_USED], -2)
+        (u, s, vh), (g_u, g_s, g_vh) = y, _or_zeros(g, y)
+        s, g_s, v, g_v = s[..., None, :], g_s[..., None, :], vh.mT, g_vh.mT
+        vectors_used = g[0] is not None or g[2] is not None
         s, of_u, of_v = np.where(_vanishes(s, a), 0, s), u.mT @ g_u, v.mT @ g_v
         opposed = (of_u - of_v - (of_u - of_v).mT) / 2
-        inner = _in_own_basis(g, s, of_u, of_v) + over(opposed, s + s.mT)
-        if a.shape[-1] != a.shape[-2]:
+        inner = _in_own_basis(s, g_s, [g_u, g_v], [of_u, of_v], vectors_used and g[1] is not None)
+        inner = inner + over(opposed, s + s.mT)
+        if vectors_used and a.shape[-1] != a.shape[-2]:
             # A value of 0 is tied with the null space, whose vectors are left out.
-            pulled = np.any(plain(g[..., :_VALUES_USED, :]), axis=-2, keepdims=True)
-            unknown = plain(s == 0) & pulled & plain(g[..., _VECTORS_USED:, :] != 0)
+            pulled = np.concatenate(plain([g_s, g_u, g_v]), -2).any(axis=-2, keepdims=True)
+            unknown = plain(s == 0) & pulled
             inner = _nan_where(unknown, inner, g_s + of_u + of_v)
         return (u @ inner + over(g_u - u @ of_u, s)) @ v.mT + u @ over(g_v - v @ of_v, s).mT
 
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
-    return _stacked(s, u, vh.mT), by_a
+    return np.linalg.svd(a, full_matrices=False), by_a
 
 
 @implements(np.linalg.svd)
@@ -192,11 +183,9 @@ def _svd(a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         raise TypeError(
             "The extra vectors of a full SVD have no derivative: use full_matrices=False."
         )
-    stacked = svd(a)
-    s = factor(stacked, start=0, stop=1)[..., 0, :]
+    u, s, vh = svd(a)
     if compute_uv:
-        u, v = np.split(factor(stacked, start=1, stop=_VALUES_USED), [a.shape[-2]], -2)
-        return SVDResult(u, s, v.mT)
+        return SVDResult(u, s, vh)
     return np.where(_vanishes(s, a), plain(s), s)  # at a kink, as |x| is at 0
 
 

@@ -1,34 +1,73 @@
-"""Picking elements out, and adding them back in. Each is the other's derivative."""
+"""Picking elements out, and adding them back in. Each is the other's derivative.
+
+The arrays in an index are inputs of the call. The rest of it is the option `index`, which has
+ARRAY in their places.
+"""
 
 from __future__ import annotations
 
+import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.operand import Operand, Shape, Value, implements
+from tinygraph.core.primitive import Kind, declare
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import map_nested
 from tinygraph.ops.casting import stored_in
-from tinygraph.tensor import primitive, unwrap
+
+ARRAY = enum.Enum("Slot", "ARRAY").ARRAY  # type: ignore[attr-defined]
 
 
-@primitive
-def getitem(x: Value, *, index: Any) -> Any:
-    return x[index], lambda g, y: scatter(g, index=index, shape=x.shape)
+def filled(index: Any, arrays: Sequence[Value]) -> Any:
+    """The index as NumPy takes it."""
+    if not arrays:
+        return index
+    remaining = iter(arrays)
+    return map_nested(lambda part: next(remaining) if part is ARRAY else part, index)
 
 
-@primitive
-def scatter(x: Value, *, index: Any, shape: tuple[int, ...]) -> Any:
-    """Zeros of the given shape, with `x` added in at `index`."""
-    return _added_at(x, index, shape), lambda g, y: g[index]
+def _split(index: Any) -> tuple[Any, list[Value]]:
+    """The opposite of `filled`."""
+    arrays: list[Value] = []
+
+    def slot(part: Any) -> Any:
+        if not hasattr(part, "__len__") or isinstance(part, str):
+            return part
+        if not isinstance(part, (Operand, np.ndarray)):
+            part = np.asarray(plain(part))
+            part = part if part.size else part.astype(np.intp)  # NumPy takes [] for integers
+        arrays.append(part)
+        return ARRAY
+
+    return tuple(map(slot, index)) if isinstance(index, tuple) else slot(index), arrays
 
 
-def _added_at(x: Value, index: Any, shape: tuple[int, ...]) -> Value:
-    if isinstance(x, Operand):  # NumPy has no function for this that would dispatch
-        return scatter(x, index=index, shape=shape)
-    result = np.zeros(shape, np.result_type(x))
+@declare(Kind.MOVEMENT, takes_indices=True)
+def getitem(x: Value, *arrays: Value, index: Any) -> Any:
+    def by_x(g: Value, y: Value) -> Value:
+        return scatter(g, *arrays, index=index, shape=x.shape)
+
+    return x[filled(index, arrays)], by_x, *[None] * len(arrays)
+
+
+@declare(Kind.MOVEMENT, takes_indices=True)
+def scatter(x: Value, *arrays: Value, index: Any, shape: Shape) -> Any:
+    """Zeros of the given shape, with `x` added in at the index."""
+    whole = filled(index, arrays)
+    return added_at(x, whole, shape), lambda g, y: g[whole], *[None] * len(arrays)
+
+
+def added_at(x: Value, index: Any, shape: Shape) -> Value:
+    """`scatter`, with the index as NumPy takes it."""
     parts = index if isinstance(index, tuple) else (index,)
+    if isinstance(x, Operand) or any(isinstance(part, Operand) for part in parts):
+        index, arrays = _split(index)
+        return scatter(x, *arrays, index=index, shape=shape)
+    result = np.zeros(shape, np.result_type(x))
     if len(shape) == 1 and isinstance(index, np.ndarray) and index.dtype != bool:
         np.add.at(result, index.ravel(), np.ravel(x))  # several times quicker when flat
     elif any(isinstance(part, (np.ndarray, list, tuple)) for part in parts):
@@ -50,7 +89,8 @@ def plain(index: Any) -> Any:
 
 @implements(np.ndarray.__getitem__)
 def _getitem(x: Value, index: Any) -> Value:
-    return getitem(x, index=plain(index))
+    index, arrays = _split(index)
+    return getitem.bind((x, *arrays), {"index": index})
 
 
 @implements(np.ndarray.__setitem__)
@@ -66,7 +106,7 @@ class At:
 
     def add(self, values: Value) -> Value:
         """A copy with `values` added at the index, once for each time it names an element."""
-        return self.x + scatter(self._broadcast(values), index=self.index, shape=self.x.shape)
+        return self.x + added_at(self._broadcast(values), self.index, self.x.shape)
 
     def set(self, values: Value) -> Value:
         """A copy with `values` at the index. As in NumPy, the last of repeated writes stays."""

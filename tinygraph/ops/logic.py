@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.primitive import (
+    elementwise,
+)
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import map_nested
 from tinygraph.ops.casting import cast
-from tinygraph.tensor import primitive, unwrap
 
 
 def _register_flat(ufunc: np.ufunc, differentiable: bool) -> None:
     def rule(*inputs: Value) -> Any:
         return ufunc(*inputs), *[None] * len(inputs)
 
-    rule.__name__ = ufunc.__name__
-    implements(ufunc)(primitive(rule, differentiable=differentiable))
+    implements(ufunc)(elementwise(rule, name=ufunc.__name__, differentiable=differentiable))
 
 
 def _register_query(function: Function) -> None:

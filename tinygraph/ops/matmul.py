@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value, implements
-from tinygraph.tensor import primitive
+from tinygraph.core.primitive import (
+    contraction,
+)
 
 
 def _product(a: Value, b: Value) -> Value:
@@ -23,7 +25,7 @@ def _outer(a: Value, g: Value) -> Value:
 
 
 @implements(np.matmul, np.linalg.matmul)
-@primitive
+@contraction
 def matmul(a: Value, b: Value) -> Any:
     # NumPy treats a vector as a row on the left and as a column on the right.
     def by_a(g: Value, y: Value) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 from tinygraph.core.operand import REGISTRY, Function, Value, implements
 from tinygraph.ops.activations import logsumexp
 from tinygraph.ops.casting import alike, floats
-from tinygraph.ops.scans import along_axis, cummax, cumprod, cumsum, scan
+from tinygraph.ops.scans import along_axis, cummax, cumprod, cumsum, prefix_scan
 
 
 def _register_reduce(ufunc: Any, reduction: Function) -> None:
@@ -52,7 +52,7 @@ _register_accumulate(np.add, cumsum)
 _register_accumulate(np.multiply, cumprod)
 _register_accumulate(np.maximum, cummax)
 _register_accumulate(np.minimum, _cummin)
-_register_accumulate(np.logaddexp, lambda x: scan(np.logaddexp, *floats(x)))
+_register_accumulate(np.logaddexp, lambda x: prefix_scan(np.logaddexp, *floats(x)))
 
 for _ufunc in list(REGISTRY):
     if isinstance(_ufunc, np.ufunc) and (_ufunc.nin, _ufunc.nout, _ufunc.signature) == (2, 1, None):

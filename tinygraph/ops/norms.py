@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value, implements
+from tinygraph.core.primitive import (
+    reduction,
+)
 from tinygraph.ops.casting import floats
 from tinygraph.ops.elementary import direction
 from tinygraph.ops.reductions import Axis, reduced_axes, with_kept_axes
-from tinygraph.tensor import primitive
 
 
-@primitive
+@reduction
 def norm(x: Value, *, p: float = 2, axis: Axis, keepdims: bool) -> Any:
     """(Σ|x|ᵖ)^(1/p), scaled by its largest term where a power could overflow or vanish."""
 

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.primitive import (
+    along_last_axis,
+)
 from tinygraph.core.values import as_array
-from tinygraph.ops.indexing import plain, scatter
+from tinygraph.ops.indexing import added_at, plain
 from tinygraph.ops.reductions import Axis, lanes
 from tinygraph.ops.scans import along_axis
-from tinygraph.tensor import primitive
 
 
-@primitive
+@along_last_axis
 def sort(x: Value) -> Any:
     def by_x(g: Value, y: Value) -> Value:
         ordered = plain(y)
@@ -22,7 +24,7 @@ def sort(x: Value) -> Any:
         starts_a_tie[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
         tie = np.cumsum(starts_a_tie) - 1
         sizes = np.bincount(tie).astype(x.dtype)
-        shares = scatter(g.ravel(), index=tie, shape=sizes.shape) / sizes
+        shares = added_at(g.ravel(), tie, sizes.shape) / sizes
         tie_of_input = np.empty(x.shape, int)
         np.put_along_axis(tie_of_input, np.argsort(x), tie.reshape(x.shape), -1)
         return shares[tie_of_input]

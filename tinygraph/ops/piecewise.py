@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.primitive import (
+    elementwise,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.indexing import plain
-from tinygraph.tensor import primitive
 
 
 @implements(np.clip)
@@ -44,13 +46,13 @@ def heaviside(x: Value, at_zero: Value) -> Value:
 
 
 @implements(np.fmod)
-@primitive
+@elementwise
 def fmod(a: Value, b: Value) -> Any:
     return np.fmod(a, b), lambda g, y: g, lambda g, y: -g * np.rint((a - y) / b)
 
 
 @implements(np.remainder)
-@primitive
+@elementwise
 def remainder(a: Value, b: Value) -> Any:
     return np.remainder(a, b), lambda g, y: g, lambda g, y: -g * np.floor_divide(a, b)
 

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinygraph.core.operand import Function, Value, implements
 from tinygraph.core.values import as_array, map_nested
 from tinygraph.ops.casting import alike, floats, stored_in
-from tinygraph.ops.indexing import plain, scatter
+from tinygraph.ops.indexing import added_at, plain
 
 
 def rearranged(a: Value, function: Function, *args: Any, **kwargs: Any) -> Value:
@@ -53,7 +53,7 @@ implements(np.triu)(lambda m, k=0: np.where(np.triu(np.ones(m.shape[-2:], bool),
 @implements(np.diagflat)
 def diagflat(v: Value, k: int = 0) -> Value:
     along, side = np.arange(v.size), v.size + abs(k)
-    return scatter(v.ravel(), index=(along + max(-k, 0), along + max(k, 0)), shape=(side, side))
+    return added_at(v.ravel(), (along + max(-k, 0), along + max(k, 0)), (side, side))
 
 
 @implements(np.diag)
@@ -69,7 +69,7 @@ def bincount(x: Any, weights: Value = None, minlength: int = 0) -> Value:
     if weights is None:
         return np.bincount(bins, minlength=minlength)
     shape = np.bincount(bins, np.zeros(np.shape(weights)), minlength).shape
-    return scatter(*floats(weights), index=np.asarray(bins, int), shape=shape)
+    return added_at(floats(weights)[0], np.asarray(bins, int), shape)
 
 
 def _merged(function: Function, arrays: Any, is_leaf: Function) -> Value:

@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.primitive import (
+    reduction,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import cast, stored_in
-from tinygraph.tensor import primitive
 
 Axis: TypeAlias = int | tuple[int, ...] | None
 
@@ -63,12 +65,12 @@ def spread(g: Value, x: Value, axis: Axis) -> Value:
     return copies
 
 
-@primitive
+@reduction
 def sum(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Any:
     return x.sum(axis=axis, keepdims=keepdims), lambda g, y: spread(g, x, axis)
 
 
-@primitive
+@reduction
 def mean(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Any:
     n = count(x, axis)
     return x.sum(axis=axis, keepdims=keepdims) / n, lambda g, y: spread(g / n, x, axis)
@@ -79,12 +81,12 @@ def _shared_among_ties(g: Value, y: Value, x: Value, axis: Axis) -> Value:
     return times(with_kept_axes(g, x, axis), winners / winners.sum(axis=axis, keepdims=True))
 
 
-@primitive
+@reduction
 def max(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Any:
     return x.max(axis=axis, keepdims=keepdims), lambda g, y: _shared_among_ties(g, y, x, axis)
 
 
-@primitive
+@reduction
 def min(x: Value, *, axis: Axis = None, keepdims: bool = False) -> Any:
     return x.min(axis=axis, keepdims=keepdims), lambda g, y: _shared_among_ties(g, y, x, axis)
 

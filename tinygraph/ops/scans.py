@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Function, Value, implements
+from tinygraph.core.primitive import (
+    Kind,
+    along_last_axis,
+    declare,
+)
 from tinygraph.ops.casting import cast, stored_in
 from tinygraph.ops.reductions import Axis, lanes, selected
-from tinygraph.ops.shapes import has_no_values
-from tinygraph.tensor import primitive
 
 
-def scan(combine: Any, x: Value) -> Value:
+def prefix_scan(combine: Any, x: Value) -> Value:
     """`combine.accumulate` along the last axis, in log₂ n steps on whole arrays."""
     step = 1
     while step < x.shape[-1]:
@@ -24,10 +27,8 @@ def scan(combine: Any, x: Value) -> Value:
 
 
 def _running(combine: Any, x: Value) -> Value:
-    if not has_no_values(x):
-        return combine.accumulate(x, axis=-1)
     # Running sums and products widen booleans and small integers, where `+` and `*` don't.
-    return scan(combine, cast(x, combine.accumulate(np.zeros(1, x.dtype)).dtype))
+    return prefix_scan(combine, cast(x, combine.accumulate(np.zeros(1, x.dtype)).dtype))
 
 
 def _delayed(x: Value, fill: float, steps: int = 1) -> Value:
@@ -56,17 +57,17 @@ def products_of_the_others(x: Value) -> Value:
     return times(_delayed(cumprod(x), 1), _delayed(cumprod(x[..., ::-1]), 1)[..., ::-1])
 
 
-@primitive
+@along_last_axis
 def cumsum(x: Value) -> Any:
-    return _running(np.add, x), lambda g, y: cumsum(g[..., ::-1])[..., ::-1]
+    return np.add.accumulate(x, axis=-1), lambda g, y: cumsum(g[..., ::-1])[..., ::-1]
 
 
-@primitive
+@along_last_axis
 def cumprod(x: Value) -> Any:
-    return _running(np.multiply, x), lambda g, y: times(_delayed(y, 1), _sent_back(g, x))
+    return np.multiply.accumulate(x, axis=-1), lambda g, y: times(_delayed(y, 1), _sent_back(g, x))
 
 
-@primitive
+@along_last_axis
 def cummax(x: Value) -> Any:
     def by_x(g: Value, y: Value) -> Value:
         winners, before = (x == y) | np.isnan(x), _delayed(y, 0)
@@ -74,13 +75,18 @@ def cummax(x: Value) -> Any:
         ties = _recurrence(winners.astype(x.dtype), unbeaten)
         return np.where(winners, _sent_back(g / ties, unbeaten), 0)
 
-    return _running(np.maximum, x), by_x
+    return np.maximum.accumulate(x, axis=-1), by_x
 
 
-@primitive
+@declare(Kind.REDUCTION, axis=-1)
 def prod(x: Value) -> Any:
-    value = _running(np.multiply, x)[..., -1] if has_no_values(x) else x.prod(axis=-1)
-    return value, lambda g, y: times(g[..., None], products_of_the_others(x))
+    return x.prod(axis=-1), lambda g, y: times(g[..., None], products_of_the_others(x))
+
+
+cumsum.decomposes(lambda x: _running(np.add, x))
+cumprod.decomposes(lambda x: _running(np.multiply, x))
+cummax.decomposes(lambda x: _running(np.maximum, x))
+prod.decomposes(lambda x: cumprod(x)[..., -1])
 
 
 @implements(np.prod)

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygraph.core.operand import Value, implements
+from tinygraph.core.primitive import (
+    contraction,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats, promoted, stored_in
 from tinygraph.ops.reductions import Axis, reduced_axes
-from tinygraph.ops.shapes import has_no_values, sliced
-from tinygraph.tensor import primitive
+from tinygraph.ops.shapes import sliced
 
 
 @implements(np.diff)
@@ -67,15 +69,17 @@ def gradient(f: Value, *varargs: Value, axis: Axis = None, edge_order: int = 1) 
     return results[0] if len(results) == 1 else tuple(results)
 
 
-@primitive
+@contraction
 def correlate(a: Value, v: Value) -> Any:
     """The product of `v` with each whole window of `a`."""
-    unread = has_no_values(a) or has_no_values(v)
     return (
-        sliding_window_view(a, len(v)) @ v if unread else np.correlate(a, v),
+        np.correlate(a, v),
         lambda g, y: correlate(np.pad(g, len(v) - 1), v[::-1]),
         lambda g, y: correlate(a, g),
     )
+
+
+correlate.decomposes(lambda a, v: sliding_window_view(a, len(v)) @ v)
 
 
 @implements(np.correlate)

@@ -10,9 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygraph.core.operand import Function, Operand, Value, implements
+from tinygraph.core.primitive import (
+    movement,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, cast, stored_in
-from tinygraph.tensor import Tensor, primitive
 
 
 def stand_in(x: Value) -> Any:
@@ -20,9 +22,9 @@ def stand_in(x: Value) -> Any:
     return np.broadcast_to(False, x.shape)
 
 
-def has_no_values(x: Value) -> bool:
-    """Whether `x` is a placeholder or a symbol, on which only the basic primitives can run."""
-    return isinstance(x, Operand) and not isinstance(x, Tensor)
+def _as_shape(shape: Any) -> Any:
+    """A list or an array could be changed before the call is run again for a higher derivative."""
+    return tuple(shape) if type(shape) is not tuple and np.ndim(shape) else shape
 
 
 def sliced(x: Value, axis: int, *span: int | None) -> Value:
@@ -30,22 +32,22 @@ def sliced(x: Value, axis: int, *span: int | None) -> Value:
     return x[(*[slice(None)] * normalize_axis_index(axis, x.ndim), slice(*span))]
 
 
-@primitive
+@movement
 def reshape(x: Value, *, shape: Any) -> Any:
     return x.reshape(shape), lambda g, y: g.reshape(x.shape)
 
 
-@primitive
+@movement
 def transpose(x: Value, *, axes: tuple[int, ...]) -> Any:
     return x.transpose(axes), lambda g, y: g.transpose([axes.index(i) for i in range(len(axes))])
 
 
-@primitive
+@movement
 def broadcast_to(x: Value, *, shape: Any) -> Any:
-    return np.broadcast_to(x, shape), lambda g, y: g  # the sweep sums over the copies
+    return np.broadcast_to(x, shape), lambda g, y: g  # the backward pass sums over the copies
 
 
-@primitive
+@movement
 def concatenate(*parts: Value, axis: int) -> Any:
     value = np.concatenate(parts, axis)
     edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
@@ -59,7 +61,7 @@ def _reshape(a: Value, shape: Any, order: str = "C", *, copy: bool | None = None
         return reshape(a.T, shape=tuple(np.atleast_1d(shape)[::-1])).T
     if order != "C":
         raise ValueError(f"A Tensor has no memory layout: order must be 'C' or 'F', not {order!r}.")
-    return reshape(a, shape=shape)
+    return reshape(a, shape=_as_shape(shape))
 
 
 @implements(np.transpose)
@@ -70,7 +72,7 @@ def _transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
 
 @implements(np.broadcast_to)
 def _broadcast_to(array: Value, shape: Any, subok: bool = False) -> Value:
-    return broadcast_to(array, shape=shape)
+    return broadcast_to(array, shape=_as_shape(shape))
 
 
 @implements(np.concatenate)

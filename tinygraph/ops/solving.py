@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 from collections import namedtuple
 from typing import Any
 
 import numpy as np
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.primitive import (
+    opaque,
+)
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import floats
 from tinygraph.ops.factorizations import mirrored
 from tinygraph.ops.indexing import plain
 from tinygraph.ops.scans import products_of_the_others
-from tinygraph.tensor import primitive
 
 SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 
 
-@primitive
+@opaque
 def solve(a: Value, b: Value) -> Any:
     def by_b(g: Value, y: Value) -> Value:
         return solve(a.mT, g)
@@ -34,12 +37,12 @@ def _solve(a: Value, b: Value) -> Value:
 
 
 @implements(np.linalg.inv)
-@primitive
+@opaque
 def inv(a: Value) -> Any:
     return np.linalg.inv(a), lambda g, y: -y.mT @ g @ y.mT
 
 
-@primitive
+@opaque
 def pinv(a: Value, **cutoff: Any) -> Any:
     def by_a(g: Value, y: Value) -> Value:  # for changes that keep the rank
         beyond_columns, beyond_rows = g.mT - a @ (y @ g.mT), g.mT - (g.mT @ y) @ a
@@ -52,7 +55,7 @@ def pinv(a: Value, **cutoff: Any) -> Any:
 def _pinv(a: Value, rcond: Any = None, **rtol: Any) -> Value:
     if rtol.pop("hermitian", False):
         a = mirrored(a)
-    return pinv(a, rcond=rcond, **rtol)
+    return pinv(a, **copy.deepcopy({"rcond": rcond, **rtol}))
 
 
 @implements(np.linalg.lstsq)
@@ -84,12 +87,12 @@ def _cofactors(a: Value, determinant: Value) -> Value:
 
 
 @implements(np.linalg.det)
-@primitive
+@opaque
 def det(a: Value) -> Any:
     return np.linalg.det(a), lambda g, y: times(g[..., None, None], _cofactors(a, y))
 
 
-@primitive
+@opaque
 def logabsdet(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
         singular = plain(y == -np.inf)[..., None, None]

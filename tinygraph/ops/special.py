@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tinygraph.core.absorb import times
+from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.primitive import (
+    elementwise,
+)
 from tinygraph.ops import rest_of_numpy  # noqa: F401  (it must register first)
 from tinygraph.ops.activations import sigmoid, softplus
 from tinygraph.ops.casting import cast, floats
 from tinygraph.ops.elementary import direction, unary
-from tinygraph.ops.shapes import has_no_values
-from tinygraph.tensor import primitive
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -48,8 +49,16 @@ def _erfcx_slope(x: Value, y: Value) -> Value:
 unary(special.erfcx, lambda g, x, y: g * _erfcx_slope(x, y))
 
 
+@implements(special.digamma)
+@elementwise
+def digamma(x: Value) -> Any:
+    return special.digamma(x), lambda g, y: g * polygamma(x, n=1)
+
+
+@digamma.decomposes
 def _digamma_by_series(x: Value) -> Value:
     """In plain arithmetic, so that a loss with gammaln compiles."""
+    x = cast(x, special.digamma(np.ones(1, x.dtype)).dtype)
     z = np.where(x < 0, 1 - x, x)
     u, series = (z + 10) ** -2, 0
     for coefficient in (691 / 32760, 1 / 132, 1 / 240, 1 / 252, 1 / 120, 1 / 12):
@@ -59,17 +68,7 @@ def _digamma_by_series(x: Value) -> Value:
     return value - 1 / z - np.where(x < 0, math.pi / np.tan(math.pi * turn), 0)
 
 
-@implements(special.digamma)
-@primitive
-def digamma(x: Value) -> Any:
-    if has_no_values(x):
-        value = _digamma_by_series(cast(x, special.digamma(np.ones(1, x.dtype)).dtype))
-    else:
-        value = special.digamma(x)
-    return value, lambda g, y: g * polygamma(x, n=1)
-
-
-@primitive
+@elementwise
 def polygamma(x: Value, *, n: int) -> Any:
     # SciPy's is not a ufunc, so it would not find its own way back here.
     value = polygamma(x, n=n) if isinstance(x, Operand) else special.polygamma(n, x)
@@ -77,7 +76,7 @@ def polygamma(x: Value, *, n: int) -> Any:
 
 
 @implements(special.betaln)
-@primitive
+@elementwise
 def betaln(a: Value, b: Value) -> Any:
     return (
         special.betaln(a, b),
@@ -87,7 +86,7 @@ def betaln(a: Value, b: Value) -> Any:
 
 
 @implements(special.logit)
-@primitive
+@elementwise
 def logit(x: Value) -> Any:
     with np.errstate(all="ignore"):  # each form keeps its digits on its own side
         value = np.where(x < 0.25, np.log(x / (1 - x)), np.log1p((2 * x - 1) / (1 - x)))

@@ -3,37 +3,48 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core import overflow
+from tinygraph.core.context import TRACKING, setting
+from tinygraph.core.guards import LostGradientError
 from tinygraph.core.limits import check_fits_in_memory
-from tinygraph.core.operand import Function, Operand, Value
-from tinygraph.core.storage import is_unchanged
+from tinygraph.core.node import STORED
+from tinygraph.core.operand import Closure, Function, Operand, Value
+from tinygraph.core.primitive import (
+    elementwise,
+    opaque,
+)
+from tinygraph.core.storage import is_unchanged, unwrap
 from tinygraph.core.values import as_array, map_nested
-from tinygraph.tensor import TRACKING, Tensor, primitive, setting, unwrap
+from tinygraph.tensor import Tensor, next_serial
 
 Argnums: TypeAlias = int | Sequence[int]
 
 
-@primitive
+@elementwise
 def variable(x: Value) -> Any:
     """A fresh node for each call to differentiate by, so that nested calls don't mix theirs up."""
     return x, lambda g, y: g
 
 
-@primitive
-def opaque(gradient: Value, *depends_on: Value, name: str) -> Any:
+variable.decomposes(lambda x: x)
+
+
+@opaque
+def final(gradient: Value, *depends_on: Value, name: str, cause: Exception) -> Any:
     """A first derivative that is right, but can't be differentiated again."""
 
     def refuse(g: Value, y: Value) -> NoReturn:
         raise TypeError(
             f"The primitive `{name}` is opaque: its rule does not run on Tensors, so it has no "
             "higher derivatives. Write its value and closures with NumPy calls."
-        )
+        ) from cause
 
     return gradient, None, *[refuse] * len(depends_on)
 
@@ -43,23 +54,34 @@ def _as_it_was(x: Value, value: Value) -> Value:
     if not isinstance(x, Tensor) or is_unchanged(x.current, value):
         return x
     node = variable(x)
-    node.current = node.output = value
+    node.stored = node.output = value
     node.given = [value]
     return node
 
 
-def replayed(node: Any) -> tuple[Sequence[Function | None], Value]:
+def _needs_arrays(error: BaseException | None) -> bool:
+    """Whether this is how code fails that is handed a Tensor and can only take an array."""
+    # For `array[i] = t`, NumPy raises a ValueError of its own from our refusal.
+    return isinstance(error, (TypeError, AttributeError)) or (
+        error is not None and isinstance(error.__cause__ or error.__context__, LostGradientError)
+    )
+
+
+def replayed(node: Any) -> tuple[Sequence[Closure | None], Value]:
     """A node's closures made again over Tensors, so that its gradients are graphs too."""
 
     def on_tensors(position: int, g: Value, y: Value) -> Value:
         try:
             return rule_on_tensors()[1 + position](g, y)
-        except (TypeError, AttributeError, ValueError):
+        except Exception as error:
+            if node.op.is_built_in or not _needs_arrays(error):
+                raise
             gradient = node.closures[position](unwrap(g), node.output)
-            return opaque(gradient, g, *node.inputs, name=node.op.__name__)
+            cause = error.with_traceback(None)  # which would keep the graph alive
+            return final(gradient, g, *node.inputs, name=node.op.name, cause=cause)
 
     inputs = list(map(_as_it_was, node.inputs, node.given))
-    rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **(node.options or {})))
+    rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **node.options))
     closures = [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)]
     return closures, _as_it_was(node, node.output)
 
@@ -97,17 +119,20 @@ def unflatten(like: Any, arrays: Sequence[Any]) -> Any:
     return map_nested(lambda _: next(remaining), like)
 
 
-class _Call:
-    """One run of `function` on fresh variables, ready to be swept backwards many times."""
+class _Linearized:
+    """One run of `function` on fresh variables, ready for any number of backward passes.
+
+    Its level is the serial at which it starts. Any older node is a constant to it, so its cost
+    does not grow with the graph around it.
+    """
 
     def __init__(self, function: Function, argument: Any) -> None:
-        outer_tracking = TRACKING.get()
-        own_leaves = set()
+        level, own_leaves = next_serial(), []
 
         def fresh(x: Value) -> Tensor:
             if not (isinstance(x, Tensor) and x.requires_grad):
                 x = Tensor(x, requires_grad=True)
-                own_leaves.add(x)
+                own_leaves.append(x)
             return variable(x)  # type: ignore[no-any-return]
 
         with setting(TRACKING, True):
@@ -116,17 +141,18 @@ class _Call:
         self.result = map_arrays(lambda y: y if isinstance(y, Tensor) else Tensor(y), result)
         self.variables: list[Tensor] = flatten(self.argument)
         self.outputs: list[Tensor] = flatten(self.result)
-        graphs = [ancestors(y) for y in self.outputs]
-        self.nested = outer_tracking and any(
-            node.requires_grad and not node.inputs and node not in own_leaves
-            for nodes in graphs
-            for node in nodes
-        )
-        for leaf in own_leaves:  # to an enclosing call, these are mere constants
-            leaf.requires_grad = False
+        graphs = [topological_order(y, since=level) for y in self.outputs]
         self.paths = [self._between(nodes) for nodes in graphs]
 
-    def _between(self, nodes: list[Tensor]) -> list[Tensor]:
+        # To an enclosing call, what comes from our own leaves alone is a mere constant.
+        for leaf in own_leaves:
+            leaf.requires_grad = False
+        for node in itertools.chain(self.variables, *graphs):
+            if node.inputs and node.serial > level:
+                node.requires_grad = any([getattr(x, "requires_grad", False) for x in node.inputs])
+        self.nested = TRACKING.get() and any(y.requires_grad for y in self.outputs)
+
+    def _between(self, nodes: list[Any]) -> list[Any]:
         """Those of `nodes` that depend on the variables."""
         reached = set(map(id, self.variables))
         for node in nodes:
@@ -143,8 +169,8 @@ class _Call:
         as_graph = TRACKING.get() and (self.nested or getattr(seed, "requires_grad", False))
         seed = seed if as_graph else unwrap(seed)
         seed = seed if seed.dtype == y.dtype else seed.astype(y.dtype)
-        pullback = replayed if as_graph else None
-        found = backpropagate(path, seed, pullback, self.variables) if path else {}
+        closures_of = replayed if as_graph else STORED
+        found = backpropagate(path, seed, closures_of, self.variables) if path else {}
         gradients = [
             np.zeros(x.shape, x.dtype) if found.get(x) is None else found[x] for x in self.variables
         ]
@@ -175,7 +201,9 @@ def _exported(x: Value) -> Value:
     return x if isinstance(x, Operand) else np.array(x)
 
 
-def _call(f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+def _linearized(
+    f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Linearized:
     several = isinstance(argnums, Sequence)
     chosen = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(-len(args) <= i < len(args) for i in chosen):
@@ -189,7 +217,7 @@ def _call(f: Function, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str
             replaced[i] = x
         return f(*replaced, **kwargs)
 
-    return _Call(of_chosen, tuple(args[i] for i in chosen) if several else args[chosen[0]])
+    return _Linearized(of_chosen, tuple(args[i] for i in chosen) if several else args[chosen[0]])
 
 
 def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
@@ -200,7 +228,7 @@ def value_and_grad(f: Function, argnums: Argnums = 0) -> Function:
     """
 
     def both(*args: Any, **kwargs: Any) -> tuple[Value, Any]:
-        call = _call(f, argnums, args, kwargs)
+        call = _linearized(f, argnums, args, kwargs)
         if not isinstance(call.result, Tensor) or call.result.size != 1:
             raise ValueError(
                 f"grad needs a function with one scalar result, but it returned "
@@ -232,7 +260,7 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     >>> pull([1.0, 10.0])
     (array([ 2., 40.]),)
     """
-    call = _Call(lambda arguments: f(*arguments), primals)
+    call = _Linearized(lambda arguments: f(*arguments), primals)
     return call.value(), call.pull_all
 
 
@@ -244,7 +272,7 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes primals and tangents as tuples: jvp(f, (x,), (v,)).")
-    call = _Call(lambda arguments: f(*arguments), tuple(primals))
+    call = _Linearized(lambda arguments: f(*arguments), tuple(primals))
     value = call.value()
     # u -> uᵀJ is linear, so its own vector-Jacobian product, at any u, is v -> Jv.
     _, push = vjp(call.pull_all, map_nested(lambda y: np.ones(y.shape, y.dtype), value))
@@ -269,22 +297,22 @@ def _stacked(rows: list[Value], dtype: Any) -> Value:
     return np.array(rows, dtype) if is_plain else np.stack(rows)  # the first starts quicker
 
 
-def _by_rows(call: _Call, output: int) -> list[Value]:
-    """One output's Jacobian for each variable, from a sweep for each element of the output."""
+def _by_rows(call: _Linearized, output: int) -> list[Value]:
+    """One output's Jacobian for each variable, from a backward pass for each element of the output."""
     rows = [call.pull(output, unit) for unit in _unit_vectors(call.outputs[output])]
     return [_stacked([row[i] for row in rows], x.dtype) for i, x in enumerate(call.variables)]
 
 
-def _by_columns(call: _Call, output: int) -> list[Value] | None:
+def _by_columns(call: _Linearized, output: int) -> list[Value] | None:
     """The same as `jvp` would find it, or None unless that is both much quicker and safe."""
     y, ops = call.outputs[output], [node.op for node in call.paths[output]]
     is_tall = y.size > 16 + 4 * sum(x.size for x in call.variables)
-    is_ours = all(op.__module__.startswith("tinygraph.") and op is not opaque for op in ops)
+    is_ours = all(op.is_built_in and op is not final for op in ops)
     if not (is_tall and is_ours) or call.nested or isinstance(y.current, Operand):
         return None
     if call.has_overflowed(output):
         return None
-    transposed = _Call(lambda u: call.pull(output, u), np.ones(y.shape, y.dtype))
+    transposed = _Linearized(lambda u: call.pull(output, u), np.ones(y.shape, y.dtype))
     columns = [
         np.array([transposed.pull(i, unit)[0] for unit in _unit_vectors(x)], x.dtype)
         for i, x in enumerate(call.variables)
@@ -304,12 +332,12 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     """
 
     def matrix(*args: Any, **kwargs: Any) -> Any:
-        call = _call(f, argnums, args, kwargs)
+        call = _linearized(f, argnums, args, kwargs)
         entries = sum(y.size for y in call.outputs) * sum(x.size for x in call.variables)
         check_fits_in_memory(f"A Jacobian or Hessian of {entries:,} entries", 2 * 8 * entries)
         return unflatten(call.result, [blocks(call, i) for i in range(len(call.outputs))])
 
-    def blocks(call: _Call, output: int) -> Any:
+    def blocks(call: _Linearized, output: int) -> Any:
         y, found = call.outputs[output], _by_columns(call, output) or _by_rows(call, output)
         shaped = [block.reshape(y.shape + x.shape) for block, x in zip(found, call.variables)]
         return unflatten(call.argument, [_exported(block) for block in shaped])

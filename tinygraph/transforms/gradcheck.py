@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.core.diagnose import Logbook
+from tinygraph.backward import topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Function, Value
+from tinygraph.core.storage import unwrap
 from tinygraph.core.values import as_array, pieces
-from tinygraph.tensor import TRACKING, Tensor, no_grad, observing, setting, unwrap
+from tinygraph.tensor import Tensor, no_grad
+from tinygraph.trace.recording import recording
 from tinygraph.transforms.derivatives import flatten, grad, map_arrays, unflatten, vjp
 
 _STEP = 1e-4
@@ -65,15 +68,17 @@ def gradcheck(
             lambda x: f(Tensor(x)), lambda v: pull(v)[0], point, outputs, inputs, rtol, atol
         )
 
-    stand_ins, logbook = [Tensor(x, requires_grad=True) for x in flatten(chosen)], Logbook()
-    with setting(TRACKING, True), observing(logbook):
+    stand_ins = [Tensor(x, requires_grad=True) for x in flatten(chosen)]
+    with setting(TRACKING, True), recording() as trace:
         first = result(stand_ins)
     with no_grad():
         outputs = list(names(map_arrays(_in_float64, first), "the result"))
-        sources = logbook.sources(flatten(first))
+        reached = trace.sources(trace.variable(y) for y in flatten(first) if isinstance(y, Tensor))
+        sources = {x.tensor for x in reached if x.tensor is not None}
+        sources.update(*(topological_order(x.tensor) for x in trace.inputs if x in reached))
         _refuse_originals({i: args[i] for i in chosen}, stand_ins, sources)
         if not check(flat, outputs).any():
-            _refuse_unrelated(stand_ins, sources, logbook.sources(list(logbook.entries)))
+            _refuse_unrelated(stand_ins, sources, set(trace.variables))
         if order == 2:
             # Curved, so that the closures are differentiated by their upstream gradients too.
             centre = unwrap(flat(Tensor(point))) + 2 + np.sin(np.arange(len(outputs)))

@@ -22,8 +22,9 @@ from tinygraph.compiler import Loop, NotCompilable
 from tinygraph.compiler.record import Placeholder, record
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import REGISTRY
+from tinygraph.core.storage import unwrap
 from tinygraph.ops.logic import QUERIES
-from tinygraph.tensor import unwrap, wrap
+from tinygraph.tensor import wrap
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 

@@ -9,7 +9,7 @@ from scipy import special
 from support import load_cases
 
 import tinygraph as tg
-from tinygraph.tensor import unwrap
+from tinygraph.core.storage import unwrap
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NAMES = {"np": np, "tg": tg, "la": la, "special": special, "pd": pd, "nan": np.nan}

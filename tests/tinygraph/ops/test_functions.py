@@ -11,7 +11,7 @@ import tinygraph as tg
 from tinygraph.compiler import Loop
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import REGISTRY
-from tinygraph.tensor import unwrap
+from tinygraph.core.storage import unwrap
 
 
 def check_values(case, arrays, given, tolerance):

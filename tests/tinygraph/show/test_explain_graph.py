@@ -13,7 +13,7 @@ from running_cases import each, results, tracked, variables
 
 import nn
 import tinygraph as tg
-from tinygraph.backward import ancestors
+from tinygraph.backward import topological_order
 from tinygraph.show.math.arrays import ArraySymbolic
 from tinygraph.show.math.expressions import evaluate
 from tinygraph.show.math.value import symbolic_closures
@@ -92,7 +92,7 @@ def test_every_function_is_explained_by_formulas_that_give_its_gradients(case):
     for root in roots:
         derivation = tg.explain(root)
         ElementTree.fromstring(f"<div>{derivation._repr_html_()}</div>")
-        for node in ancestors(root):
+        for node in topological_order(root):
             if node.inputs:
                 check_formulas(node)
 

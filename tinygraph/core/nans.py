@@ -1,0 +1,51 @@
+"""The NaN policy: when the backward pass needs the closures of absorbing.py or overflow.py."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from tinygraph.core.absorbing import may_hold_nan, with_masks
+from tinygraph.core.node import STORED, ClosuresOf, Gradients
+from tinygraph.core.operand import Operand, Value
+from tinygraph.core.overflow import distrusting, has_overflowed
+
+
+class Backpropagate(Protocol):
+    def __call__(
+        self,
+        nodes: list[Any],
+        seed: Value,
+        closures_of: ClosuresOf = ...,
+        ends: Sequence[Any] = (),
+    ) -> Gradients: ...
+
+
+def handling_nans(chain_rule: Callable[[list[Any], Value, ClosuresOf], Gradients]) -> Backpropagate:
+    """`chain_rule`, run again with masks if it makes a NaN or one reaches `ends` (the leaves).
+
+    Masks would double the cost of every pass, and nearly every pass can do without them.
+    """
+    until_nan = np.errstate(all="ignore", invalid="raise")(chain_rule)
+    quietly = np.errstate(all="ignore")(chain_rule)
+
+    def backpropagate(
+        nodes: list[Any], seed: Value, closures_of: ClosuresOf = STORED, ends: Sequence[Any] = ()
+    ) -> Gradients:
+        if not isinstance(nodes[-1].current, Operand):  # only real numbers can be searched for NaN
+            if has_overflowed(nodes, seed):
+                return quietly(nodes, seed, distrusting(closures_of))
+            try:
+                gradients = until_nan(nodes, seed, closures_of)
+                for node in ends or [node for node in nodes if not node.inputs]:
+                    if (gradient := gradients.get(node)) is not None and may_hold_nan(gradient):
+                        break
+                else:
+                    return gradients
+            except FloatingPointError:
+                pass
+        return quietly(nodes, seed, with_masks(closures_of))
+
+    return backpropagate

@@ -1,0 +1,172 @@
+"""Primitives, and how a call of one finds the operand that carries it out."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+from collections.abc import Sequence
+from contextvars import ContextVar
+from inspect import Parameter
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.values import as_array
+
+# While a run is recorded, this is called as watcher(operand, op, inputs, options) in place of
+# operand.apply(op, inputs, options).
+WATCHER: ContextVar[Function | None] = ContextVar("watcher", default=None)
+
+
+class Kind(enum.Enum):
+    """Which elements of its inputs an element of a primitive's result comes from."""
+
+    ELEMENTWISE = "those in the same place, after broadcasting"
+    REDUCTION = "all of those along `axis`, which the result lacks"
+    ALONG_AXIS = "any of those along `axis`, which the result keeps"
+    CONTRACTION = "a sum of products over an axis that two inputs share"
+    MOVEMENT = "copies, from places that don't depend on their values"
+    OPAQUE = "any"
+
+
+class Primitive:
+    """An operation with a rule of its own. Two are the same only if they are one object.
+
+    The rule's positional parameters are the inputs, and its keyword parameters are options.
+    """
+
+    outputs = 1
+    is_built_in = True
+
+    def __init__(
+        self,
+        rule: Function,
+        kind: Kind,
+        *,
+        name: str | None = None,
+        axis: int | None = None,
+        differentiable: bool = True,
+        takes_indices: bool = False,
+    ) -> None:
+        functools.update_wrapper(self, rule, updated=())
+        self.name = self.__name__ = name or getattr(rule, "__name__", type(rule).__name__)
+        self.rule, self.kind = rule, kind
+        self.axis = axis  # that it works along, if it has no option of that name
+        self.differentiable = differentiable  # if not, as for `<`, its result is never tracked
+        self.takes_indices = takes_indices  # as its inputs after the first
+        self.ufunc: np.ufunc | None = None  # that it implements
+        self.decomposition: Function | None = None
+
+    def __call__(self, *inputs: Value, **options: Any) -> Value:
+        if options and len(inputs) < len(self._parameters):
+            inputs = self._by_position(inputs, options)
+        return self.bind(inputs, options)
+
+    def bind(self, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
+        """Hand the call to the operand of the highest level, or run the rule if there is none."""
+        top, has_arrays = None, False
+        for x in inputs:
+            if isinstance(x, Operand):
+                if top is None or x.level > top.level:
+                    top = x
+            elif type(x) is not float and type(x) is not int:  # as arrays, they'd promote float32
+                has_arrays = True
+        if has_arrays:
+            inputs = self._as_arrays(inputs, copy=top is not None)  # an operand may keep them
+        if top is None:
+            return self.rule(*inputs, **options)[0]
+        if watcher := WATCHER.get():
+            return watcher(top, self, inputs, options)
+        return top.apply(self, inputs, options)
+
+    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Sequence[Value]:
+        """The output and then the closures, for the values inside Tensors.
+
+        Among those, a tracer or a symbol is handed the primitive itself to make the output.
+        """
+        for x in values:
+            if isinstance(x, Operand):
+                return self.value(values, options), *self.rule(*values, **options)[1:]
+        return self.rule(*values, **options) if options else self.rule(*values)
+
+    def value(self, values: Sequence[Value], options: dict[str, Any]) -> Value:
+        """The output alone, for the values inside Tensors."""
+        for x in values:
+            if isinstance(x, Operand):
+                top = max((x for x in values if isinstance(x, Operand)), key=attrgetter("level"))
+                return top.apply(self, tuple(values), options)
+        return self.run(values, options)[0]
+
+    def kind_for(self, inputs: Sequence[Value], options: dict[str, Any]) -> Kind:
+        """The kind of one call. Only for a user's rule does that depend on the call."""
+        return self.kind
+
+    def decomposes(self, function: Function) -> Function:
+        """Declare how to get the output from simpler primitives, where the rule doesn't show it."""
+        self.decomposition = function
+        return function
+
+    def _as_arrays(self, inputs: tuple[Value, ...], copy: bool) -> tuple[Value, ...]:
+        arrays = list(inputs)
+        for i, x in enumerate(inputs):
+            if i and self.takes_indices:
+                arrays[i] = x.copy() if copy and isinstance(x, np.ndarray) else x
+            elif type(x) is not float and type(x) is not int:
+                arrays[i] = as_array(x, copy)
+        return tuple(arrays)
+
+    @functools.cached_property
+    def _parameters(self) -> dict[str, Any]:
+        """The rule's parameters that can be inputs, in order, with their defaults."""
+        try:
+            parameters = inspect.signature(self.rule).parameters.values()
+        except ValueError:  # a function written in C need not say
+            return {}
+        kinds = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
+        return {p.name: p.default for p in parameters if p.kind in kinds}
+
+    def _by_position(self, inputs: tuple[Value, ...], options: dict[str, Any]) -> tuple[Value, ...]:
+        """`inputs`, followed by the Tensors among `options`, which are taken out of it.
+
+        Closures go by position, so the parameters before such a Tensor become inputs too. Any
+        other plain value, such as `axis=0`, stays an option.
+        """
+        remaining = list(self._parameters)[len(inputs) :]
+        for i, key in enumerate(remaining):
+            if not isinstance(options.get(key), Operand):
+                later = [options[k] for k in remaining[i:] if isinstance(options.get(k), Operand)]
+                is_first = not any(isinstance(x, Operand) for x in inputs)
+                if not any(is_first or getattr(x, "requires_grad", False) for x in later):
+                    break
+            value = options.pop(key, self._parameters[key])
+            if value is Parameter.empty:
+                raise TypeError(f"The primitive `{self.name}` is missing its argument `{key}`.")
+            if value is None or isinstance(value, str) or callable(value):
+                raise TypeError(
+                    f"`{key}` comes before a Tensor input of the primitive `{self.name}`, so it is "
+                    f"an input too, but it is {value!r}. Put options after the inputs."
+                )
+            inputs += (value,)
+        return inputs
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return str(self.__qualname__)  # type: ignore[attr-defined]  # by name, as a function is
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+
+def declare(kind: Kind, **traits: Any) -> functools.partial[Primitive]:
+    """A decorator that makes a rule into one of our own primitives."""
+    return functools.partial(Primitive, kind=kind, **traits)
+
+
+elementwise = declare(Kind.ELEMENTWISE)
+reduction = declare(Kind.REDUCTION)
+along_last_axis = declare(Kind.ALONG_AXIS, axis=-1)
+contraction = declare(Kind.CONTRACTION)
+movement = declare(Kind.MOVEMENT)
+opaque = declare(Kind.OPAQUE)
