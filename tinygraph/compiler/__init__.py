@@ -1,14 +1,14 @@
 """From one step written in NumPy to a native loop over batches. It knows nothing of networks.
 
-record.py    run the step on placeholders, which build the nodes of graph.py
-effects.py   meanwhile watch a user's code for effects, with snapshot.py and native.py
-integers.py  check that every integer in it fits in a double
-fuse.py      group the nodes into kernels
-memory.py    lay the arrays out, and reuse their space
-kernels.py   write each kernel as vector code (reduce.py, blas.py), with llvm.py and vecmath.py
-program.py   put the kernels in a loop over batches
-jit.py       turn that into machine code
-loop.py      run it, epoch after epoch
+record.py      run the step on placeholders, which build the nodes of graph.py
+effects.py     meanwhile watch a user's code for effects, with snapshot.py and native.py
+integers.py    check that every integer in it fits in a double
+fuse.py        group the nodes into kernels
+memory.py      lay the arrays out, and reuse their space
+kernels.py     write each kernel as vector code (reduce.py, blas.py, llvm.py, vecmath.py)
+executable.py  put the kernels in a loop over batches
+machine.py     turn that into machine code
+loop.py        run it, epoch after epoch
 """
 
 from tinygraph.compiler.graph import NotCompilable

@@ -7,7 +7,7 @@ import functools
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import Node
-from tinygraph.compiler.kernels import Frame
+from tinygraph.compiler.kernels import Emitter
 from tinygraph.compiler.llvm import element_type
 
 
@@ -22,9 +22,9 @@ def _address(name: str) -> int:
     return int(pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label))
 
 
-def write_gemm(frame: Frame, kernel: Kernel, product: Node) -> None:
+def write_gemm(emitter: Emitter, kernel: Kernel, product: Node) -> None:
     """C = A·B, or C −= scalar·A·B. To BLAS, the contiguous axis of C counts its rows."""
-    writer, buffers, node = frame.writer, frame.plan.buffers, kernel.root
+    writer, buffers, node = emitter.writer, emitter.plan.buffers, kernel.root
     element, rows = element_type(buffers[node].dtype), buffers[node].axis
     a, b = sorted(product.operands, key=lambda use: rows not in use.axes)
     (inner,) = product.reduced
@@ -35,11 +35,13 @@ def write_gemm(frame: Frame, kernel: Kernel, product: Node) -> None:
         return variable
 
     def matrix(x: Node) -> list[str]:
-        return [frame.start(x), by_reference("i32", max(buffers[x].strides))]
+        return [emitter.start(x), by_reference("i32", max(buffers[x].strides))]
 
     updates = node is not product
-    alpha = -frame.read(kernel.uses()[1], {}, -1, 1) if updates else writer.constant(1, element, 1)
-    as_is = frame.is_contiguous(a, rows), frame.is_contiguous(b, 2)
+    alpha = (
+        -emitter.read(kernel.uses()[1], {}, -1, 1) if updates else writer.constant(1, element, 1)
+    )
+    as_is = emitter.is_contiguous(a, rows), emitter.is_contiguous(b, 2)
     arguments = [by_reference("i8", ord("N" if plain else "T")) for plain in as_is]
     arguments += [by_reference("i32", n) for n in (node.shape[rows], node.shape[1 - rows], inner)]
     arguments += [by_reference(alpha.type, alpha.name), *matrix(a.node), *matrix(b.node)]

@@ -29,7 +29,7 @@ class Kernel:
         return first if first.op in REDUCTIONS else None
 
     @property
-    def weight(self) -> int:
+    def cost(self) -> int:
         """Roughly the instructions that its elementwise nodes take for each vector."""
         return sum(1 if node.op in _CHEAP else 6 for node in self.members if node.is_elementwise)
 
@@ -124,7 +124,7 @@ def _can_finish(kernel: Kernel, product: Node) -> bool:
         return False
     if not suits_blas(product):
         # The update's code is repeated for each vector of a tile, so it must be short and pay.
-        return kernel.weight <= 8 and math.prod(product.shape) >= 2**10
+        return kernel.cost <= 8 and math.prod(product.shape) >= 2**10
     # All that BLAS can add is `state -= scalar * product`.
     if [node.op for node in kernel.members] != ["subtract", "multiply"] or len(kernel.stored) > 1:
         return False

@@ -12,21 +12,21 @@ import numpy as np
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import Node, Use, storage
-from tinygraph.compiler.llvm import Index, Vector, Writer, element_type
-from tinygraph.compiler.memory import Buffer, Plan, best_axis, lanes_for
+from tinygraph.compiler.llvm import Position, Vector, Writer, element_type
+from tinygraph.compiler.memory import Buffer, MemoryPlan, best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
 
-Cell: TypeAlias = dict[int, Index]  # a position on each axis of a loop nest
+Cell: TypeAlias = dict[int, Position]  # a position on each axis of a loop nest
 
 
-def cells(tile: dict[int, list[Index]]) -> Iterator[Cell]:
+def cells(tile: dict[int, list[Position]]) -> Iterator[Cell]:
     return (dict(zip(tile, positions)) for positions in itertools.product(*tile.values()))
 
 
-class Frame:
+class Emitter:
     """A function being written, with the buffers that it can reach."""
 
-    def __init__(self, plan: Plan, registers: int) -> None:
+    def __init__(self, plan: MemoryPlan, registers: int) -> None:
         self.writer, self.plan, self.registers = Writer(), plan, registers
         self.tables: list[Any] = []  # of offsets, for `move`
         self._stack: dict[Buffer, str] = {}
@@ -86,78 +86,78 @@ class Frame:
         last, (counter, offset) = node.shape[use.axes.index(along)] - 1, cell[along]
         result = writer.constant(0, element, lanes)
         for lane in range(lanes):
-            at = Index(counter, offset + lane if counter else min(offset + lane, last))
+            at = Position(counter, offset + lane if counter else min(offset + lane, last))
             value = writer.value(f"load {element}, ptr {self.pointer(use, {**cell, along: at})}")
             result = result.result(f"insertelement {result.typed}, {element} {value}, i32 {lane}")
         return result
 
 
-def write_elementwise(frame: Frame, kernel: Kernel) -> None:
-    shape, width = kernel.root.shape, frame.plan.width
+def write_elementwise(emitter: Emitter, kernel: Kernel) -> None:
+    shape, width = kernel.root.shape, emitter.plan.width
     along = best_axis(shape, width)
     lanes = lanes_for(shape[along], width) if shape else 1
     lengths = {axis: shape[axis] for axis in sorted(range(len(shape)), key=lambda a: a == along)}
 
     # Unroll a light body, for the loop's own cost to vanish; a heavy one only slows compiling.
-    budget = max(2, 32 // kernel.weight)
+    budget = max(2, 32 // kernel.cost)
     tile = {}
     for axis in reversed(lengths):
         count = math.ceil(shape[axis] / lanes) if axis == along else shape[axis]
         tile[axis] = count if count <= budget else min(4, max(1, budget // 2))
         budget = budget // count
 
-    for positions in frame.writer.tiles(lengths, tile, {along: lanes}):
+    for positions in emitter.writer.tiles(lengths, tile, {along: lanes}):
         for cell in cells(positions):
-            write_cell(frame, kernel, cell, along, lanes, {})
+            write_cell(emitter, kernel, cell, along, lanes, {})
 
 
 def write_cell(
-    frame: Frame, kernel: Kernel, cell: Cell, along: int, lanes: int, values: dict[Node, Vector]
+    emitter: Emitter, kernel: Kernel, cell: Cell, along: int, lanes: int, values: dict[Node, Vector]
 ) -> None:
     """Compute one vector of each member that is not among `values` yet, and store what is kept."""
     for node, axes in reversed(kernel.members.items()):
         if node not in values:
             operands = [
-                values.get(use.node) or frame.read(use.through(axes), cell, along, lanes)
+                values.get(use.node) or emitter.read(use.through(axes), cell, along, lanes)
                 for use in node.operands
             ]
             values[node] = ELEMENTWISE[node.op](*operands).to(element_type(storage(node.dtype)))
     for node in kernel.stored:
-        values[node].store(frame.pointer(Use(node, kernel.members[node]), cell))
+        values[node].store(emitter.pointer(Use(node, kernel.members[node]), cell))
 
 
-def write_move(frame: Frame, node: Node) -> None:
+def write_move(emitter: Emitter, node: Node) -> None:
     """Indexing, reshaping and joining: an element at a time, by tables made ahead."""
-    writer, buffer = frame.writer, frame.plan.buffers[node]
+    writer, buffer = emitter.writer, emitter.plan.buffers[node]
     element = element_type(buffer.dtype)
-    zeroed = ("ptr", frame.start(node)), ("i8", "0"), ("i64", str(buffer.size)), ("i1", "false")
+    zeroed = ("ptr", emitter.start(node)), ("i8", "0"), ("i64", str(buffer.size)), ("i1", "false")
     writer.call("void", "llvm.memset.p0.i64", *zeroed)
     for use, table in zip(node.operands, node.detail):
         targets, sources = np.frombuffer(table, np.int64).reshape(2, -1)
-        source = frame.plan.buffers.get(use.node)
+        source = emitter.plan.buffers.get(use.node)
         pairs = np.column_stack(
             [buffer.offsets(targets), source.offsets(sources) if source else sources]
         )
         is_repeated = len(np.unique(targets)) < len(targets)
-        for target, origin in _pairs_of(frame, pairs):
-            pointer = writer.offset(frame.start(node), element, target)
+        for target, origin in _pairs_of(emitter, pairs):
+            pointer = writer.offset(emitter.start(node), element, target)
             if source:
                 value = writer.load(
-                    writer.offset(frame.start(use.node), element, origin), element, 1
+                    writer.offset(emitter.start(use.node), element, origin), element, 1
                 )
             else:
-                value = frame.read(use, {}, -1, 1)
+                value = emitter.read(use, {}, -1, 1)
             (writer.load(pointer, element, 1) + value if is_repeated else value).store(pointer)
             writer.forget()
 
 
-def _pairs_of(frame: Frame, pairs: Any) -> Iterator[Any]:
+def _pairs_of(emitter: Emitter, pairs: Any) -> Iterator[Any]:
     """Each pair of offsets: as numbers if they are few, and otherwise from a table in a loop."""
     if len(pairs) <= 8:
         yield from pairs.tolist()
         return
-    writer, first = frame.writer, sum(table.size for table in frame.tables)
-    frame.tables.append(pairs.ravel())
+    writer, first = emitter.writer, sum(table.size for table in emitter.tables)
+    emitter.tables.append(pairs.ravel())
     with writer.loop(pairs.size, 2) as (counter, _):
         row = writer.offset(writer.offset("%tables", "i64", first), "i64", str(counter))
         yield [writer.value(f"load i64, ptr {writer.offset(row, 'i64', i)}") for i in (0, 1)]

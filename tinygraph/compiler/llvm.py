@@ -16,14 +16,14 @@ def element_type(dtype: Any) -> str:
     return "float" if dtype.itemsize == 4 else "double"
 
 
-class Index(NamedTuple):
+class Position(NamedTuple):
     """A position along an axis: a loop's counter (if there is a loop) plus a known offset."""
 
     counter: str | None
     offset: int
 
-    def plus(self, more: int) -> Index:
-        return Index(self.counter, self.offset + more)
+    def plus(self, more: int) -> Position:
+        return Position(self.counter, self.offset + more)
 
 
 class Writer:
@@ -72,13 +72,13 @@ class Writer:
         return self.value(f"getelementptr inbounds {type}, ptr {pointer}, i64 {count}")
 
     @contextmanager
-    def loop(self, stop: str | int, step: int = 1) -> Iterator[Index]:
+    def loop(self, stop: str | int, step: int = 1) -> Iterator[Position]:
         """for i in range(0, stop, step), where `stop` is a positive multiple of `step`."""
         label = f"loop{next(self._names)}"
         self.forget()
         self.lines += [f"br label %{label}.in", f"{label}.in:", f"br label %{label}", f"{label}:"]
         counter = self.fresh(f"phi i64 [0, %{label}.in], [%{label}.next, %{label}.end]")
-        yield Index(counter, 0)
+        yield Position(counter, 0)
         self.lines += [f"br label %{label}.end", f"{label}.end:"]
         self.do(f"%{label}.next = add nuw nsw i64 {counter}, {step}")
         again = self.fresh(f"icmp ne i64 %{label}.next, {stop}")
@@ -87,7 +87,7 @@ class Writer:
 
     def tiles(
         self, lengths: dict[int, int], tile: dict[int, int], steps: dict[int, int]
-    ) -> Iterator[dict[int, list[Index]]]:
+    ) -> Iterator[dict[int, list[Position]]]:
         """Loops over some axes, outermost first, with `tile[axis]` positions unrolled in each.
 
         Yields the positions on each axis once for each loop body that needs writing. Positions
@@ -101,7 +101,7 @@ class Writer:
         span = step * tile.get(axis, 1)
         looped = length // span * span if length >= 2 * span else 0
 
-        def bodies(first: Index, count: int) -> Iterator[dict[int, list[Index]]]:
+        def bodies(first: Position, count: int) -> Iterator[dict[int, list[Position]]]:
             for inner in self.tiles(dict(rest), tile, steps):
                 yield {axis: [first.plus(i) for i in range(0, count, step)], **inner}
 
@@ -109,7 +109,7 @@ class Writer:
             with self.loop(looped, span) as first:
                 yield from bodies(first, span)
         for start in range(looped, length, span):
-            yield from bodies(Index(None, start), min(span, length - start))
+            yield from bodies(Position(None, start), min(span, length - start))
 
     def constant(self, value: float, element: str, lanes: int) -> Vector:
         if element in _SUFFIXES:  # LLVM wants the bits of a double, even for a float

@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.compiler import jit
+from tinygraph.compiler import machine
+from tinygraph.compiler.executable import Executable
 from tinygraph.compiler.memory import aligned_zeros
-from tinygraph.compiler.program import Program
 from tinygraph.compiler.record import Recording, Step, record
 from tinygraph.core.batches import Batches
 
 # The loop over epochs is the same for every step. `setup` holds the Loop's addresses and sizes,
-# then a program (function, scratch, constants, tables) for full batches and one for the last.
+# then an executable (function, scratch, constants, tables) for full batches and one for the last.
 _EPOCHS = """
-%Program = type {ptr, ptr, ptr, ptr}
-%Setup = type {ptr, ptr, i64, i64, i64, i64, [2 x %Program]}
+%Executable = type {ptr, ptr, ptr, ptr}
+%Setup = type {ptr, ptr, i64, i64, i64, i64, [2 x %Executable]}
 
 define i64 @run(ptr %setup, ptr %orders, i64 %start, i64 %stop, ptr %totals, double %below) {
 entry:
@@ -33,7 +33,7 @@ entry:
   %full_steps = extractvalue %Setup %s, 5
   br label %stretch
 
-stretch:  ; as many steps as one program can take
+stretch:  ; as many steps as one executable can take
   %number = phi i64 [%start, %entry], [%next, %stretch]
   %epoch = udiv i64 %number, %steps
   %step = urem i64 %number, %steps
@@ -45,11 +45,11 @@ stretch:  ; as many steps as one program can take
 
   %which = zext i1 %is_last to i64
   %at = getelementptr %Setup, ptr %setup, i64 0, i32 6, i64 %which
-  %program = load %Program, ptr %at
-  %function = extractvalue %Program %program, 0
-  %scratch = extractvalue %Program %program, 1
-  %constants = extractvalue %Program %program, 2
-  %tables = extractvalue %Program %program, 3
+  %executable = load %Executable, ptr %at
+  %function = extractvalue %Executable %executable, 0
+  %scratch = extractvalue %Executable %executable, 1
+  %constants = extractvalue %Executable %executable, 2
+  %tables = extractvalue %Executable %executable, 3
 
   %epoch_rows = mul i64 %epoch, %rows
   %step_rows = mul i64 %step, %size
@@ -79,7 +79,7 @@ declare i64 @llvm.umin.i64(i64, i64)
 
 @functools.cache
 def _epochs_function() -> Any:
-    function = jit.compile(_EPOCHS, jit.host())
+    function = machine.load(_EPOCHS, machine.host())
     pointer, integer = ctypes.c_void_p, ctypes.c_int64
     signature = ctypes.CFUNCTYPE(
         integer, pointer, pointer, integer, integer, pointer, ctypes.c_double
@@ -119,8 +119,8 @@ class Loop:
         self.step, self.data, self.batches = step, list(data), batches
         self.state, self.watch = list(state), watch
         self._pointers = np.array([x.ctypes.data for x in data], np.int64)
-        self._programs = [Program(recording) for recording in self._record()]
-        code = self._programs[0].code
+        self._executables = [Executable(recording) for recording in self._record()]
+        code = self._executables[0].code
         self._memory = aligned_zeros(code.sizes["state"])
         self.state = [
             np.expand_dims(buffer.view(self._memory), [i for i, n in enumerate(x.shape) if n == 1])
@@ -136,14 +136,14 @@ class Loop:
     def record_again(self) -> None:
         """Take in changes to the Python variables that the step reads."""
         for i, recording in enumerate(self._record()):
-            if recording.structure == self._programs[i].structure:
-                self._programs[i].load_constants(recording)
+            if recording.structure == self._executables[i].structure:
+                self._executables[i].load_constants(recording)
             else:
-                self._programs[i] = Program(recording)
+                self._executables[i] = Executable(recording)
         self._link()
 
     def _link(self) -> None:
-        batches, full, last = self.batches, self._programs[0], self._programs[-1]
+        batches, full, last = self.batches, self._executables[0], self._executables[-1]
         sizes = batches.rows, batches.size, batches.steps, batches.steps - (last is not full)
         addresses = self._memory.ctypes.data, self._pointers.ctypes.data
         self._setup = (ctypes.c_int64 * 14)(

@@ -67,7 +67,7 @@ class Buffer:
         return sum(index * stride for index, stride in zip(indices, self.strides or (0,)))
 
 
-class Plan:
+class MemoryPlan:
     """A buffer for every node that is stored, and the size of each region."""
 
     def __init__(self, recording: Recording, kernels: list[Kernel], width: int) -> None:

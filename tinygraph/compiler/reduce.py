@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import Node, storage
-from tinygraph.compiler.kernels import Cell, Frame, cells, write_cell
-from tinygraph.compiler.llvm import Index, Vector, element_type
+from tinygraph.compiler.kernels import Cell, Emitter, cells, write_cell
+from tinygraph.compiler.llvm import Position, Vector, element_type
 from tinygraph.compiler.memory import best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
 
@@ -19,18 +19,18 @@ _IN_FLIGHT = 8  # independent sums that it takes to keep the multiply-add units 
 _UNROLLED = 40  # a reduction with no more terms than this has no loop
 
 
-class Reduction:
+class ReductionWriter:
     """Writes one reduction. The vectors run along either a kept axis or a reduced one.
 
     Along a kept axis, each lane is a result of its own. Along a reduced axis, each result takes
     a whole vector, and the lanes are folded together at the end.
     """
 
-    def __init__(self, frame: Frame, kernel: Kernel, node: Node) -> None:
+    def __init__(self, emitter: Emitter, kernel: Kernel, node: Node) -> None:
         self.kernel = kernel
-        self.frame, self.node, self.lengths = frame, node, node.shape + node.reduced
+        self.emitter, self.node, self.lengths = emitter, node, node.shape + node.reduced
         self.combine, self.neutral = ELEMENTWISE[_COMBINE[node.op][0]], _COMBINE[node.op][1]
-        width = frame.plan.width
+        width = emitter.plan.width
         self.element, self.out = element_type(storage(node.dtype)), best_axis(node.shape, width)
         self.out_lanes = lanes_for(node.shape[self.out], width) if node.shape else 1
         self.reduced = range(len(node.shape), len(self.lengths))
@@ -40,9 +40,9 @@ class Reduction:
 
     def _cost(self, along: int) -> float:
         """Roughly the instructions for each term, with the vectors along this axis."""
-        lanes = lanes_for(self.lengths[along], self.frame.plan.width)
+        lanes = lanes_for(self.lengths[along], self.emitter.plan.width)
         uses = [use for use in self.node.operands if along in use.axes]
-        strided = sum(not self.frame.is_contiguous(use, along) for use in uses)
+        strided = sum(not self.emitter.is_contiguous(use, along) for use in uses)
         vectors = math.ceil(self.lengths[along] / lanes) / self.lengths[along]
         folding = 0 if along == self.out else 3 / math.prod(self.node.reduced)
         return vectors * (1 + 2 * lanes * strided) + folding
@@ -65,7 +65,7 @@ class Reduction:
                     total += m * n * (max(sums, loads, _IN_FLIGHT) + loads / 4) + code_size
             return total
 
-        room = self.frame.registers * 3 // 4
+        room = self.emitter.registers * 3 // 4
         tiles = [(a, d) for a in range(1, min(vectors, 8) + 1) for d in range(1, min(rows, 8) + 1)]
         fitting = [(a, d) for a, d in tiles if a * d * each <= room] or [(1, 1)]
         return dict(zip((self.out, row_axis), min(fitting, key=cycles)))
@@ -76,7 +76,7 @@ class Reduction:
         order = others[:-1] + [self.out] * bool(self.node.shape) + others[-1:]
         kept = {axis: self.lengths[axis] for axis in order}
 
-        for positions in self.frame.writer.tiles(kept, tile, {self.out: self.out_lanes}):
+        for positions in self.emitter.writer.tiles(kept, tile, {self.out: self.out_lanes}):
             targets = list(cells(positions))
             groups = [self._lanes_of(cell) for cell in targets]
             totals = iter(self._accumulate([cell for group in groups for cell in group]))
@@ -84,7 +84,7 @@ class Reduction:
                 parts = [next(totals) for _ in group]
                 value = _folded(parts, self.out_lanes, self.combine) if self.folds else parts[0]
                 write_cell(
-                    self.frame, self.kernel, cell, self.out, self.out_lanes, {self.node: value}
+                    self.emitter, self.kernel, cell, self.out, self.out_lanes, {self.node: value}
                 )
 
     def _lanes_of(self, cell: Cell) -> list[Cell]:
@@ -97,13 +97,13 @@ class Reduction:
             for i in range(self._valid(self.out, first, self.out_lanes))
         ]
 
-    def _valid(self, axis: int, first: Index, lanes: int) -> int:
+    def _valid(self, axis: int, first: Position, lanes: int) -> int:
         """How many lanes from `first` on are inside the axis. In a loop, all of them are."""
         return lanes if first.counter else min(lanes, self.lengths[axis] - first.offset)
 
     def _accumulate(self, targets: list[Cell]) -> list[Vector]:
         """Loop over the reduced axes, and give each cell's total."""
-        writer = self.frame.writer
+        writer = self.emitter.writer
         order = sorted(self.reduced, key=lambda axis: axis == self.along)
         inner, step = order[-1], self.lanes if self.folds else 1
         terms = math.ceil(self.lengths[inner] / step)
@@ -132,7 +132,9 @@ class Reduction:
         return [_pairwise(list(map(load, variables)), self.combine) for variables in totals]
 
     def _term(self, cell: Cell) -> Vector:
-        factors = [self.frame.read(use, cell, self.along, self.lanes) for use in self.node.operands]
+        factors = [
+            self.emitter.read(use, cell, self.along, self.lanes) for use in self.node.operands
+        ]
         return functools.reduce(ELEMENTWISE["multiply"], factors)
 
 

@@ -229,14 +229,14 @@ def test_what_a_callback_changes_is_seen():
 
 
 def test_a_later_fit_sees_changed_variables_and_reuses_the_machine_code(monkeypatch):
-    from tinygraph.compiler import jit
+    from tinygraph.compiler import machine
 
     def run(scale):
         options = {"loss": lambda p, t: scale * (p - t) ** 2, "optimizer": nn.SGD(scale / 7)}
         train_both(nn.MLP([3, 4, 2], seed=0), *table(9, 3, 2), options.copy)
 
     run(0.3)
-    monkeypatch.setattr(jit, "compile", None)
+    monkeypatch.setattr(machine, "load", None)
     run(0.7)
 
 

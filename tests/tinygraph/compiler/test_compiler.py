@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import assert_slope
 
 import tinygraph as tg
-from tinygraph.compiler import Loop, NotCompilable, jit, program
+from tinygraph.compiler import Loop, NotCompilable, executable, machine
 from tinygraph.compiler.record import record
 from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.core.batches import Batches
@@ -226,29 +226,35 @@ def layer_step(state, batch):
     ("target", "vector_instruction", "absent"),
     [
         (
-            jit.Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"),
+            machine.Target("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"),
             r"vfmadd\d+pd.*ymm",
             "zmm",
         ),
-        (jit.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), r"fmla\s+v\d+\.2d", "ymm"),
+        (
+            machine.Target("aarch64-unknown-linux-gnu", "generic", "+neon"),
+            r"fmla\s+v\d+\.2d",
+            "ymm",
+        ),
     ],
     ids=["avx2", "aarch64"],
 )
 def test_other_processors_get_vector_code(target, vector_instruction, absent):
     recording = record(layer_step, [np.zeros((17, 12))], [np.zeros((64, 17))], 8)
-    text = program.write_program(recording, target).writer.module(program.SIGNATURE, jit.ATTRIBUTES)
-    assembly = jit.translate(text, target, readable=True)
+    text = executable.write_step(recording, target).writer.module(
+        executable.SIGNATURE, machine.ATTRIBUTES
+    )
+    assembly = machine.translate(text, target, readable=True)
     assert re.search(vector_instruction, assembly)
     assert absent not in assembly
-    assert jit.translate(text, target).startswith(b"\x7fELF")
+    assert machine.translate(text, target).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx,+avx2,+fma"), ("x86-64", "+sse2")])
 def test_results_hold_with_fewer_cpu_features(cpu, features, monkeypatch):
-    if not set(features.split(",")) <= set(jit.host().features.split(",")):
+    if not set(features.split(",")) <= set(machine.host().features.split(",")):
         pytest.skip(f"this processor lacks {features}")
-    restricted = jit.Target(jit.host().triple, cpu, features)
-    monkeypatch.setattr(jit, "host", lambda: restricted)
+    restricted = machine.Target(machine.host().triple, cpu, features)
+    monkeypatch.setattr(machine, "host", lambda: restricted)
     for seed in range(100, 112):
         check_random_program(seed)
     for dtype in DTYPES:
@@ -257,7 +263,7 @@ def test_results_hold_with_fewer_cpu_features(cpu, features, monkeypatch):
 
 
 def test_the_cache_of_machine_code_is_bounded(monkeypatch):
-    monkeypatch.setattr(program, "_MOST_CACHED", 3)
+    monkeypatch.setattr(executable, "_MOST_CACHED", 3)
     for length in range(2, 8):
         assert_array_equal(*natively(np.negative, np.ones(length)))
-    assert len(program._cache) == 3
+    assert len(executable._cache) == 3

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from tinygraph.compiler import jit
+from tinygraph.compiler import machine
 from tinygraph.compiler.blas import write_gemm
 from tinygraph.compiler.fuse import fuse, suits_blas
 from tinygraph.compiler.graph import Node, Use
-from tinygraph.compiler.kernels import Frame, cells, write_elementwise, write_move
-from tinygraph.compiler.llvm import Index, element_type
-from tinygraph.compiler.memory import ALIGNMENT, Buffer, Plan, aligned_zeros, lanes_for
+from tinygraph.compiler.kernels import Emitter, cells, write_elementwise, write_move
+from tinygraph.compiler.llvm import Position, element_type
+from tinygraph.compiler.memory import ALIGNMENT, Buffer, MemoryPlan, aligned_zeros, lanes_for
 from tinygraph.compiler.record import Recording
-from tinygraph.compiler.reduce import Reduction
+from tinygraph.compiler.reduce import ReductionWriter
 from tinygraph.core.limits import check_fits_in_memory
 
 # Adds the results of `count` steps to `total`. `rows` lists the rows of each batch in turn.
@@ -29,44 +29,46 @@ _MOST_CACHED = 128
 _ROWS_AHEAD = 8  # how early a shuffled row is asked for, to be in the cache when it is wanted
 
 
-def write_program(recording: Recording, target: jit.Target) -> Frame:
+def write_step(recording: Recording, target: machine.Target) -> Emitter:
     """The LLVM function for a recording, with the plan of its memory."""
     kernels = fuse(recording)
     itemsize = max((node.dtype.itemsize for node in recording.state), default=8)
-    frame = Frame(Plan(recording, kernels, target.vector_bytes // itemsize), target.registers)
-    writer = frame.writer
+    emitter = Emitter(
+        MemoryPlan(recording, kernels, target.vector_bytes // itemsize), target.registers
+    )
+    writer = emitter.writer
     total = writer.variable("double")
     writer.do(f"store double %total, ptr {total}")
     end = writer.value(f"mul i64 %count, {recording.rows}")
 
     vectors = sum(
-        math.ceil(frame.plan.buffers[x].size / target.vector_bytes) for x in recording.updates
+        math.ceil(emitter.plan.buffers[x].size / target.vector_bytes) for x in recording.updates
     )
     in_registers = list(recording.updates) if vectors <= target.registers // 2 else []
 
-    with frame.borrowing(in_registers), writer.loop(end, recording.rows) as first:
+    with emitter.borrowing(in_registers), writer.loop(end, recording.rows) as first:
         if recording.data:
-            _write_gather(frame, recording, first, end)
+            _write_gather(emitter, recording, first, end)
         for kernel in kernels:
             writer.forget()
             if kernel.reduction and suits_blas(kernel.reduction):
-                write_gemm(frame, kernel, kernel.reduction)
+                write_gemm(emitter, kernel, kernel.reduction)
             elif kernel.reduction:
-                Reduction(frame, kernel, kernel.reduction).write()
+                ReductionWriter(emitter, kernel, kernel.reduction).write()
             elif kernel.root.op == "move":
-                write_move(frame, kernel.root)
+                write_move(emitter, kernel.root)
             else:
-                write_elementwise(frame, kernel)
+                write_elementwise(emitter, kernel)
         writer.forget()
-        result = frame.read(Use(recording.result, ()), {}, -1, 1)
+        result = emitter.read(Use(recording.result, ()), {}, -1, 1)
         (writer.load(total, "double", 1) + result).store(total)
     writer.do(f"ret double {writer.value(f'load double, ptr {total}')}")
-    return frame
+    return emitter
 
 
-def _write_gather(frame: Frame, recording: Recording, first: Index, end: str) -> None:
+def _write_gather(emitter: Emitter, recording: Recording, first: Position, end: str) -> None:
     """Copy the batch's rows out of the caller's arrays."""
-    writer = frame.writer
+    writer = emitter.writer
 
     def row_at(position: str) -> str:
         return writer.value(f"load i64, ptr {writer.offset('%rows', 'i64', position)}")
@@ -79,7 +81,7 @@ def _write_gather(frame: Frame, recording: Recording, first: Index, end: str) ->
         ahead = writer.value(f"select i1 {exists}, i64 {ahead}, i64 {position}")
         row, later_row = row_at(position), row_at(ahead)
         for node in recording.data:
-            if node not in frame.plan.buffers:
+            if node not in emitter.plan.buffers:
                 continue
             array = writer.value(f"load ptr, ptr {writer.offset('%data', 'ptr', node.detail)}")
             size = math.prod(node.shape) // recording.rows * node.dtype.itemsize
@@ -90,16 +92,16 @@ def _write_gather(frame: Frame, recording: Recording, first: Index, end: str) ->
                     "void", "llvm.prefetch.p0", ("ptr", writer.offset(later, "i8", line)), *hint
                 )
             known = {0: in_batch} if recording.rows > 1 else {}
-            _write_row_copy(frame, node, writer.offset(array, f"[{size} x i8]", row), known)
+            _write_row_copy(emitter, node, writer.offset(array, f"[{size} x i8]", row), known)
 
 
-def _write_row_copy(frame: Frame, node: Node, source: str, known: dict[int, Index]) -> None:
+def _write_row_copy(emitter: Emitter, node: Node, source: str, known: dict[int, Position]) -> None:
     """Copy one row, a vector at a time if it lies the same way here, and never past its end."""
-    writer, shape, element = frame.writer, node.shape, element_type(node.dtype)
+    writer, shape, element = emitter.writer, node.shape, element_type(node.dtype)
     lengths = {axis: length for axis, length in enumerate(shape) if axis not in known}
     last = len(shape) - 1
-    same_way = last in lengths and frame.plan.buffers[node].axis == last
-    lanes = lanes_for(shape[last], frame.plan.width) if same_way else 1
+    same_way = last in lengths and emitter.plan.buffers[node].axis == last
+    lanes = lanes_for(shape[last], emitter.plan.width) if same_way else 1
     for positions in writer.tiles(lengths, {last: 8}, {last: lanes}):
         for cell in cells(positions):
             pointer, valid = source, lanes
@@ -108,31 +110,31 @@ def _write_row_copy(frame: Frame, node: Node, source: str, known: dict[int, Inde
                 pointer = writer.offset(writer.offset(pointer, slab, counter or 0), slab, offset)
                 valid = lanes if counter else min(lanes, shape[axis] - offset)
             padded = writer.load(pointer, element, valid).resized(lanes)
-            padded.store(frame.pointer(Use(node, tuple(range(len(shape)))), {**known, **cell}))
+            padded.store(emitter.pointer(Use(node, tuple(range(len(shape)))), {**known, **cell}))
 
 
-class Code:
+class CompiledStep:
     """What recordings of the same structure share."""
 
-    def __init__(self, recording: Recording, target: jit.Target) -> None:
-        frame = write_program(recording, target)
-        buffers, self.sizes = frame.plan.buffers, frame.plan.sizes
+    def __init__(self, recording: Recording, target: machine.Target) -> None:
+        emitter = write_step(recording, target)
+        buffers, self.sizes = emitter.plan.buffers, emitter.plan.sizes
         check_fits_in_memory("One step", sum(self.sizes.values()), "Use a smaller batch_size.")
         self.state: list[Buffer] = [buffers[node] for node in recording.state]
         self.constants = {node.detail: buffers[node] for node in buffers if node.op == "constant"}
-        self.tables = np.concatenate([*frame.tables, np.empty(0, np.int64)])
-        self.function = jit.compile(frame.writer.module(SIGNATURE, jit.ATTRIBUTES), target)
+        self.tables = np.concatenate([*emitter.tables, np.empty(0, np.int64)])
+        self.function = machine.load(emitter.writer.module(SIGNATURE, machine.ATTRIBUTES), target)
 
 
-_cache: OrderedDict[Any, Code] = OrderedDict()
+_cache: OrderedDict[Any, CompiledStep] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def _code_for(recording: Recording) -> Code:
-    key = recording.structure, jit.host()
+def _code_for(recording: Recording) -> CompiledStep:
+    key = recording.structure, machine.host()
     with _cache_lock:
         code = _cache.pop(key, None)
-    code = code or Code(recording, jit.host())
+    code = code or CompiledStep(recording, machine.host())
     with _cache_lock:
         _cache[key] = code
         while len(_cache) > _MOST_CACHED:
@@ -140,7 +142,7 @@ def _code_for(recording: Recording) -> Code:
     return code
 
 
-class Program:
+class Executable:
     """Machine code, with working memory of its own and the constants of one recording."""
 
     def __init__(self, recording: Recording) -> None:

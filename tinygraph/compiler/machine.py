@@ -69,12 +69,12 @@ def translate(text: str, target: Target, *, readable: bool = False) -> Any:
 
 
 @dataclass(frozen=True)
-class Function:
+class MachineCode:
     address: int
     library: Any  # the code is unloaded when this is freed
 
 
-def compile(text: str, target: Target) -> Function:
+def load(text: str, target: Target) -> MachineCode:
     """Load the function called `run`."""
     builder = llvm.JITLibraryBuilder().add_object_img(translate(text, target))
     # A linker of its own, which the library keeps alive: a shared one would grow for ever.
@@ -83,4 +83,4 @@ def compile(text: str, target: Target) -> Function:
         .export_symbol("run")
         .link(llvm.create_lljit_compiler(), "step")
     )
-    return Function(library["run"], library)
+    return MachineCode(library["run"], library)
