@@ -13,6 +13,7 @@ from tinygraph.compiler.llvm import element_type
 
 @functools.cache
 def _address(name: str) -> int:
+    """Where a BLAS routine is in memory. SciPy exports each to Cython in a capsule."""
     from scipy.linalg import cython_blas
 
     capsule = ctypes.py_object(cython_blas.__pyx_capi__[name])
@@ -23,16 +24,16 @@ def _address(name: str) -> int:
 
 
 def write_gemm(emitter: Emitter, kernel: Kernel, product: Node) -> None:
-    """C = A·B, or C −= scalar·A·B. To BLAS, the contiguous axis of C counts its rows."""
+    """C = A·B, or C −= scalar·A·B. BLAS is column-major, so C's contiguous axis is its rows."""
     writer, buffers, node = emitter.writer, emitter.plan.buffers, kernel.root
     element, rows = element_type(buffers[node].dtype), buffers[node].axis
     a, b = sorted(product.operands, key=lambda use: rows not in use.axes)
     (inner,) = product.reduced
 
     def by_reference(type: str, value: object) -> str:
-        variable = writer.variable(type)
-        writer.do(f"store {type} {value}, ptr {variable}")
-        return variable
+        slot = writer.stack_slot(type)
+        writer.emit(f"store {type} {value}, ptr {slot}")
+        return slot
 
     def matrix(x: Node) -> list[str]:
         return [emitter.start(x), by_reference("i32", max(buffers[x].strides))]
@@ -41,12 +42,12 @@ def write_gemm(emitter: Emitter, kernel: Kernel, product: Node) -> None:
     alpha = (
         -emitter.read(kernel.uses()[1], {}, -1, 1) if updates else writer.constant(1, element, 1)
     )
-    as_is = emitter.is_contiguous(a, rows), emitter.is_contiguous(b, 2)
-    arguments = [by_reference("i8", ord("N" if plain else "T")) for plain in as_is]
+    is_untransposed = emitter.is_contiguous(a, rows), emitter.is_contiguous(b, 2)
+    arguments = [by_reference("i8", ord("N" if plain else "T")) for plain in is_untransposed]
     arguments += [by_reference("i32", n) for n in (node.shape[rows], node.shape[1 - rows], inner)]
     arguments += [by_reference(alpha.type, alpha.name), *matrix(a.node), *matrix(b.node)]
     arguments += [by_reference(element, float(updates)), *matrix(node)]
     gemm = writer.value(
         f"inttoptr i64 {_address('sgemm' if element == 'float' else 'dgemm')} to ptr"
     )
-    writer.do(f"call void {gemm}({', '.join(f'ptr {argument}' for argument in arguments)})")
+    writer.emit(f"call void {gemm}({', '.join(f'ptr {argument}' for argument in arguments)})")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import OrderedDict
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tinygraph.compiler import machine
 from tinygraph.compiler.blas import write_gemm
 from tinygraph.compiler.fuse import fuse, suits_blas
 from tinygraph.compiler.graph import Node, Use
-from tinygraph.compiler.kernels import Emitter, cells, write_elementwise, write_move
+from tinygraph.compiler.kernels import Emitter, coordinates_in, write_elementwise, write_move
 from tinygraph.compiler.llvm import Position, element_type
 from tinygraph.compiler.memory import ALIGNMENT, Buffer, MemoryPlan, aligned_zeros, lanes_for
 from tinygraph.compiler.record import Recording
@@ -26,7 +26,7 @@ SIGNATURE = (
     "ptr noalias %tables, ptr noalias %data, ptr noalias %rows, i64 %count, double %total)"
 )
 _MOST_CACHED = 128
-_ROWS_AHEAD = 8  # how early a shuffled row is asked for, to be in the cache when it is wanted
+_ROWS_AHEAD = 8  # how early a shuffled row is prefetched
 
 
 def write_step(recording: Recording, target: machine.Target) -> Emitter:
@@ -37,8 +37,8 @@ def write_step(recording: Recording, target: machine.Target) -> Emitter:
         MemoryPlan(recording, kernels, target.vector_bytes // itemsize), target.registers
     )
     writer = emitter.writer
-    total = writer.variable("double")
-    writer.do(f"store double %total, ptr {total}")
+    total = writer.stack_slot("double")
+    writer.emit(f"store double %total, ptr {total}")
     end = writer.value(f"mul i64 %count, {recording.rows}")
 
     vectors = sum(
@@ -46,11 +46,11 @@ def write_step(recording: Recording, target: machine.Target) -> Emitter:
     )
     in_registers = list(recording.updates) if vectors <= target.registers // 2 else []
 
-    with emitter.borrowing(in_registers), writer.loop(end, recording.rows) as first:
+    with emitter.on_stack(in_registers), writer.loop(end, recording.rows) as first:
         if recording.data:
             _write_gather(emitter, recording, first, end)
         for kernel in kernels:
-            writer.forget()
+            writer.end_reuse()
             if kernel.reduction and suits_blas(kernel.reduction):
                 write_gemm(emitter, kernel, kernel.reduction)
             elif kernel.reduction:
@@ -59,10 +59,10 @@ def write_step(recording: Recording, target: machine.Target) -> Emitter:
                 write_move(emitter, kernel.root)
             else:
                 write_elementwise(emitter, kernel)
-        writer.forget()
+        writer.end_reuse()
         result = emitter.read(Use(recording.result, ()), {}, -1, 1)
         (writer.load(total, "double", 1) + result).store(total)
-    writer.do(f"ret double {writer.value(f'load double, ptr {total}')}")
+    writer.emit(f"ret double {writer.value(f'load double, ptr {total}')}")
     return emitter
 
 
@@ -87,7 +87,11 @@ def _write_gather(emitter: Emitter, recording: Recording, first: Position, end: 
             size = math.prod(node.shape) // recording.rows * node.dtype.itemsize
             later = writer.offset(array, f"[{size} x i8]", later_row)
             for line in range(0, min(size, 8 * ALIGNMENT), ALIGNMENT):
-                hint = ("i32", "0"), ("i32", "3"), ("i32", "1")  # to read, soon, as data
+                hint = (
+                    ("i32", "0"),
+                    ("i32", "3"),
+                    ("i32", "1"),
+                )  # for reading, all cache levels, data
                 writer.call(
                     "void", "llvm.prefetch.p0", ("ptr", writer.offset(later, "i8", line)), *hint
                 )
@@ -96,25 +100,25 @@ def _write_gather(emitter: Emitter, recording: Recording, first: Position, end: 
 
 
 def _write_row_copy(emitter: Emitter, node: Node, source: str, known: dict[int, Position]) -> None:
-    """Copy one row, a vector at a time if it lies the same way here, and never past its end."""
+    """Copy one row, by vectors if the buffer has the same layout. Never read past its end."""
     writer, shape, element = emitter.writer, node.shape, element_type(node.dtype)
     lengths = {axis: length for axis, length in enumerate(shape) if axis not in known}
     last = len(shape) - 1
-    same_way = last in lengths and emitter.plan.buffers[node].axis == last
-    lanes = lanes_for(shape[last], emitter.plan.width) if same_way else 1
+    same_layout = last in lengths and emitter.plan.buffers[node].axis == last
+    lanes = lanes_for(shape[last], emitter.plan.width) if same_layout else 1
     for positions in writer.tiles(lengths, {last: 8}, {last: lanes}):
-        for cell in cells(positions):
+        for index in coordinates_in(positions):
             pointer, valid = source, lanes
-            for axis, (counter, offset) in cell.items():
+            for axis, (counter, offset) in index.items():
                 slab = f"[{math.prod(shape[axis + 1 :])} x {element}]"
                 pointer = writer.offset(writer.offset(pointer, slab, counter or 0), slab, offset)
                 valid = lanes if counter else min(lanes, shape[axis] - offset)
             padded = writer.load(pointer, element, valid).resized(lanes)
-            padded.store(emitter.pointer(Use(node, tuple(range(len(shape)))), {**known, **cell}))
+            padded.store(emitter.pointer(Use(node, tuple(range(len(shape)))), {**known, **index}))
 
 
 class CompiledStep:
-    """What recordings of the same structure share."""
+    """The machine code and memory layout, which recordings of the same structure share."""
 
     def __init__(self, recording: Recording, target: machine.Target) -> None:
         emitter = write_step(recording, target)
@@ -126,11 +130,11 @@ class CompiledStep:
         self.function = machine.load(emitter.writer.module(SIGNATURE, machine.ATTRIBUTES), target)
 
 
-_cache: OrderedDict[Any, CompiledStep] = OrderedDict()
+_cache: OrderedDict[Hashable, CompiledStep] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def _code_for(recording: Recording) -> CompiledStep:
+def _compiled(recording: Recording) -> CompiledStep:
     key = recording.structure, machine.host()
     with _cache_lock:
         code = _cache.pop(key, None)
@@ -143,10 +147,10 @@ def _code_for(recording: Recording) -> CompiledStep:
 
 
 class Executable:
-    """Machine code, with working memory of its own and the constants of one recording."""
+    """A compiled step, with working memory of its own and the constants of one recording."""
 
     def __init__(self, recording: Recording) -> None:
-        self.structure, self.code = recording.structure, _code_for(recording)
+        self.structure, self.code = recording.structure, _compiled(recording)
         self.scratch = aligned_zeros(self.code.sizes["scratch"])
         self.constants = aligned_zeros(self.code.sizes["constants"])
         self.load_constants(recording)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tinygraph.compiler.graph import LEAVES, REDUCTIONS, Axes, Node, Use
@@ -14,14 +13,14 @@ _CHEAP = ("add", "subtract", "multiply", "negative", "copy")
 _BLAS_TERMS, _BLAS_SIDE = 2**22, 32  # under these, our own product is the faster
 
 
-@dataclass(eq=False)
 class Kernel:
     """One loop nest, over the axes of its root: a move, or a reduction and elementwise nodes."""
 
-    root: Node
-    members: dict[Node, Axes]  # each node in it, last to first, and its axes in the loop
-    stored: list[Node] = field(default_factory=list)  # the members that others need
-    overwrites: dict[Node, Node] = field(default_factory=dict)  # member -> the state it replaces
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.members = {root: _in_order(root)}  # each node, last to first, and its axes in the loop
+        self.stored = [root]  # the members that other kernels need
+        self.overwrites: dict[Node, Node] = {}  # member -> the state it replaces
 
     @property
     def reduction(self) -> Node | None:
@@ -55,38 +54,34 @@ def _in_order(node: Node) -> Axes:
     return tuple(range(len(node.shape)))
 
 
-def _alone(node: Node) -> Kernel:
-    return Kernel(node, {node: _in_order(node)}, [node])
-
-
 Readers: TypeAlias = dict[Node, list[tuple[Kernel, Axes]]]  # who reads each node, and how
 
 
 def fuse(recording: Recording) -> list[Kernel]:
     """The kernels in running order. Nodes that no result needs are left out."""
-    home, readers = _group(recording)
-    kernels = sorted(set(home.values()), key=lambda kernel: kernel.root.number)
+    kernel_of, readers = _group(recording)
+    kernels = sorted(set(kernel_of.values()), key=lambda kernel: kernel.root.number)
     for old, new in recording.updates.items():
-        if _can_overwrite(home[new], new, readers[old]):
-            home[new].overwrites[new] = old
+        if _can_overwrite(kernel_of[new], new, readers[old]):
+            kernel_of[new].overwrites[new] = old
         else:  # keep the new value aside, and copy it over at the end
             copy = Node("copy", new.shape, new.dtype, (Use(new, _in_order(new)),), (), None, -1)
-            kernels.append(_alone(copy))
+            kernels.append(Kernel(copy))
             kernels[-1].overwrites[copy] = old
 
-    for product in [node for node in home if node.op in REDUCTIONS]:
+    for product in [node for node in kernel_of if node.op in REDUCTIONS]:
         (reader, axes), *others = dict.fromkeys(readers[product])
-        if not others and axes == _in_order(product) and _can_finish(reader, product):
+        if not others and axes == _in_order(product) and _can_fuse_product(reader, product):
             reader.members[product] = axes
-            kernels.remove(home[product])
+            kernels.remove(kernel_of[product])
     return kernels
 
 
 def _group(recording: Recording) -> tuple[dict[Node, Kernel], Readers]:
-    """Last to first, each node joins the earliest kernel that reads it, if that is one to one."""
+    """Last to first, a node joins the first kernel that reads it, unless that repeats work."""
     results = {recording.result, *recording.updates.values()}
     readers: Readers = defaultdict(list)
-    home: dict[Node, Kernel] = {}
+    kernel_of: dict[Node, Kernel] = {}
     for node in reversed(recording.graph.nodes.values()):
         if node.op in LEAVES or not (node in readers or node in results):
             continue
@@ -98,32 +93,32 @@ def _group(recording: Recording) -> tuple[dict[Node, Kernel], Readers]:
             if node in results or any(reader is not kernel for reader, _ in readers[node]):
                 kernel.stored.append(node)
         else:
-            kernel = _alone(node)
-        home[node] = kernel
+            kernel = Kernel(node)
+        kernel_of[node] = kernel
         for use in node.operands:
             axes = use.through(kernel.members[node]).axes if node.is_elementwise else use.axes
             readers[use.node].append((kernel, axes))
-    return home, readers
+    return kernel_of, readers
 
 
 def _can_overwrite(kernel: Kernel, new: Node, readers_of_old: list[tuple[Kernel, Axes]]) -> bool:
-    """Whether a piece of state is done with, element by element, when its new value is ready."""
+    """Whether state can be updated in place, because nothing reads its old value later."""
     still_needed = any(
         reader.root.number > kernel.root.number or (reader is kernel and axes != _in_order(new))
         for reader, axes in readers_of_old
     )
-    lies_the_same_way = kernel.members[new] == _in_order(new)
-    return lies_the_same_way and not still_needed and new not in kernel.overwrites
+    has_same_layout = kernel.members[new] == _in_order(new)
+    return has_same_layout and not still_needed and new not in kernel.overwrites
 
 
-def _can_finish(kernel: Kernel, product: Node) -> bool:
+def _can_fuse_product(kernel: Kernel, product: Node) -> bool:
     """Whether an update can take a product's results straight from the registers, or from BLAS."""
     if not kernel.overwrites or kernel.reduction or kernel.root.shape != product.shape:
         return False
     if any(use.node.op == "state" for use in product.operands):  # it may be overwritten by then
         return False
     if not suits_blas(product):
-        # The update's code is repeated for each vector of a tile, so it must be short and pay.
+        # The update's code is repeated for each vector of a tile, so it must be short.
         return kernel.cost <= 8 and math.prod(product.shape) >= 2**10
     # All that BLAS can add is `state -= scalar * product`.
     if [node.op for node in kernel.members] != ["subtract", "multiply"] or len(kernel.stored) > 1:

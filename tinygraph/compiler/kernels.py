@@ -1,4 +1,4 @@
-"""Reading and writing buffers a vector at a time, and the kernels that need no more than that."""
+"""Code that reads and writes buffers a vector at a time, for elementwise kernels and moves."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import Node, Use, storage
@@ -16,19 +17,19 @@ from tinygraph.compiler.llvm import Position, Vector, Writer, element_type
 from tinygraph.compiler.memory import Buffer, MemoryPlan, best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
 
-Cell: TypeAlias = dict[int, Position]  # a position on each axis of a loop nest
+Coordinates: TypeAlias = dict[int, Position]  # a position on each axis of a loop nest
 
 
-def cells(tile: dict[int, list[Position]]) -> Iterator[Cell]:
+def coordinates_in(tile: dict[int, list[Position]]) -> Iterator[Coordinates]:
     return (dict(zip(tile, positions)) for positions in itertools.product(*tile.values()))
 
 
 class Emitter:
-    """A function being written, with the buffers that it can reach."""
+    """Writes the loads and stores of a function, given where each node's buffer is."""
 
     def __init__(self, plan: MemoryPlan, registers: int) -> None:
         self.writer, self.plan, self.registers = Writer(), plan, registers
-        self.tables: list[Any] = []  # of offsets, for `move`
+        self.tables: list[NDArray[np.int64]] = []  # of offsets, for `move`
         self._stack: dict[Buffer, str] = {}
 
     def start(self, node: Node) -> str:
@@ -37,20 +38,20 @@ class Emitter:
         if buffer.region != "stack" and buffer not in self._stack:
             return self.writer.offset(f"%{buffer.region}", "i8", buffer.offset)
         if buffer not in self._stack:
-            self._stack[buffer] = self.writer.variable(f"[{buffer.size} x i8]")
+            self._stack[buffer] = self.writer.stack_slot(f"[{buffer.size} x i8]")
         return self._stack[buffer]
 
     @contextmanager
-    def borrowing(self, nodes: list[Node]) -> Iterator[None]:
+    def on_stack(self, nodes: list[Node]) -> Iterator[None]:
         """Keep these nodes on the stack, and so perhaps in registers, inside a `with` block."""
-        homes = [self.start(node) for node in nodes]
-        for node, home in zip(nodes, homes):
+        addresses = [self.start(node) for node in nodes]
+        for node, address in zip(nodes, addresses):
             buffer = self.plan.buffers[node]
-            self._stack[buffer] = self.writer.variable(f"[{buffer.size} x i8]")
-            self._copy(buffer, home, self._stack[buffer])
+            self._stack[buffer] = self.writer.stack_slot(f"[{buffer.size} x i8]")
+            self._copy(buffer, address, self._stack[buffer])
         yield
-        for node, home in zip(nodes, homes):
-            self._copy(self.plan.buffers[node], self.start(node), home)
+        for node, address in zip(nodes, addresses):
+            self._copy(self.plan.buffers[node], self.start(node), address)
 
     def _copy(self, buffer: Buffer, source: str, target: str) -> None:
         element = element_type(buffer.dtype)
@@ -59,11 +60,11 @@ class Emitter:
             value = self.writer.load(self.writer.offset(source, element, at), element, lanes)
             value.store(self.writer.offset(target, element, at))
 
-    def pointer(self, use: Use, cell: Cell) -> str:
+    def pointer(self, use: Use, index: Coordinates) -> str:
         buffer, pointer, known = self.plan.buffers[use.node], self.start(use.node), 0
         element = element_type(buffer.dtype)
         for axis, stride in zip(use.axes, buffer.strides):
-            counter, offset = cell[axis]
+            counter, offset = index[axis]
             known += offset * stride
             if counter:
                 pointer = self.writer.offset(pointer, f"[{stride} x {element}]", counter)
@@ -72,22 +73,22 @@ class Emitter:
     def is_contiguous(self, use: Use, along: int) -> bool:
         return use.axes.index(along) == self.plan.buffers[use.node].axis
 
-    def read(self, use: Use, cell: Cell, along: int, lanes: int) -> Vector:
-        """`lanes` elements from `cell` on, along one axis of the loop."""
+    def read(self, use: Use, index: Coordinates, along: int, lanes: int) -> Vector:
+        """`lanes` elements from `index` on, along one axis of the loop."""
         node, writer, element = use.node, self.writer, element_type(storage(use.node.dtype))
         if node.op == "literal":
             return writer.constant(float.fromhex(node.detail), element, lanes)
         if along not in use.axes:
-            return writer.load(self.pointer(use, cell), element, 1).shuffle([0] * lanes)
+            return writer.load(self.pointer(use, index), element, 1).shuffle([0] * lanes)
         if self.is_contiguous(use, along):
-            return writer.load(self.pointer(use, cell), element, lanes)
+            return writer.load(self.pointer(use, index), element, lanes)
 
-        # Across the grain, lane by lane. Lanes past the end read the last element again.
-        last, (counter, offset) = node.shape[use.axes.index(along)] - 1, cell[along]
+        # The elements are apart in memory, so load each. Lanes past the end repeat the last.
+        last, (counter, offset) = node.shape[use.axes.index(along)] - 1, index[along]
         result = writer.constant(0, element, lanes)
         for lane in range(lanes):
             at = Position(counter, offset + lane if counter else min(offset + lane, last))
-            value = writer.value(f"load {element}, ptr {self.pointer(use, {**cell, along: at})}")
+            value = writer.value(f"load {element}, ptr {self.pointer(use, {**index, along: at})}")
             result = result.result(f"insertelement {result.typed}, {element} {value}, i32 {lane}")
         return result
 
@@ -98,7 +99,7 @@ def write_elementwise(emitter: Emitter, kernel: Kernel) -> None:
     lanes = lanes_for(shape[along], width) if shape else 1
     lengths = {axis: shape[axis] for axis in sorted(range(len(shape)), key=lambda a: a == along)}
 
-    # Unroll a light body, for the loop's own cost to vanish; a heavy one only slows compiling.
+    # Unrolling saves the loop's overhead. In a long body that gains little, and slows compiling.
     budget = max(2, 32 // kernel.cost)
     tile = {}
     for axis in reversed(lengths):
@@ -107,27 +108,32 @@ def write_elementwise(emitter: Emitter, kernel: Kernel) -> None:
         budget = budget // count
 
     for positions in emitter.writer.tiles(lengths, tile, {along: lanes}):
-        for cell in cells(positions):
-            write_cell(emitter, kernel, cell, along, lanes, {})
+        for index in coordinates_in(positions):
+            write_members(emitter, kernel, index, along, lanes, {})
 
 
-def write_cell(
-    emitter: Emitter, kernel: Kernel, cell: Cell, along: int, lanes: int, values: dict[Node, Vector]
+def write_members(
+    emitter: Emitter,
+    kernel: Kernel,
+    index: Coordinates,
+    along: int,
+    lanes: int,
+    values: dict[Node, Vector],
 ) -> None:
-    """Compute one vector of each member that is not among `values` yet, and store what is kept."""
+    """Compute a vector of each member that `values` lacks, and store those needed later."""
     for node, axes in reversed(kernel.members.items()):
         if node not in values:
             operands = [
-                values.get(use.node) or emitter.read(use.through(axes), cell, along, lanes)
+                values.get(use.node) or emitter.read(use.through(axes), index, along, lanes)
                 for use in node.operands
             ]
             values[node] = ELEMENTWISE[node.op](*operands).to(element_type(storage(node.dtype)))
     for node in kernel.stored:
-        values[node].store(emitter.pointer(Use(node, kernel.members[node]), cell))
+        values[node].store(emitter.pointer(Use(node, kernel.members[node]), index))
 
 
 def write_move(emitter: Emitter, node: Node) -> None:
-    """Indexing, reshaping and joining: an element at a time, by tables made ahead."""
+    """Indexing, reshaping and joining: an element at a time, by tables of offsets."""
     writer, buffer = emitter.writer, emitter.plan.buffers[node]
     element = element_type(buffer.dtype)
     zeroed = ("ptr", emitter.start(node)), ("i8", "0"), ("i64", str(buffer.size)), ("i1", "false")
@@ -148,10 +154,10 @@ def write_move(emitter: Emitter, node: Node) -> None:
             else:
                 value = emitter.read(use, {}, -1, 1)
             (writer.load(pointer, element, 1) + value if is_repeated else value).store(pointer)
-            writer.forget()
+            writer.end_reuse()
 
 
-def _pairs_of(emitter: Emitter, pairs: Any) -> Iterator[Any]:
+def _pairs_of(emitter: Emitter, pairs: NDArray[np.int64]) -> Iterator[list[int] | list[str]]:
     """Each pair of offsets: as numbers if they are few, and otherwise from a table in a loop."""
     if len(pairs) <= 8:
         yield from pairs.tolist()

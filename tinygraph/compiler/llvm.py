@@ -6,13 +6,14 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from tinygraph.compiler.graph import DType
 
 _SUFFIXES = {"float": "f32", "double": "f64"}
 
 
-def element_type(dtype: Any) -> str:
+def element_type(dtype: DType) -> str:
     return "float" if dtype.itemsize == 4 else "double"
 
 
@@ -34,26 +35,28 @@ class Writer:
         self.lines: list[str] = []
         self.declarations: dict[str, None] = {}
         self._names = itertools.count()
-        self._known: dict[str, str] = {}
+        self._results: dict[str, str] = {}  # by instruction
 
-    def do(self, instruction: str) -> None:
+    def emit(self, instruction: str) -> None:
         self.lines.append(instruction)
 
     def fresh(self, instruction: str) -> str:
+        """The result of an instruction that is written even if an equal one came before."""
         name = f"%v{next(self._names)}"
         self.lines.append(f"{name} = {instruction}")
         return name
 
     def value(self, instruction: str) -> str:
-        """The result of an instruction, written only once until `forget` is called."""
-        if instruction not in self._known:
-            self._known[instruction] = self.fresh(instruction)
-        return self._known[instruction]
+        """The result of an instruction. That of an equal, earlier one is reused."""
+        if instruction not in self._results:
+            self._results[instruction] = self.fresh(instruction)
+        return self._results[instruction]
 
-    def forget(self) -> None:
-        self._known.clear()
+    def end_reuse(self) -> None:
+        """Call this where earlier results go stale: after a store, or on entering a new block."""
+        self._results.clear()
 
-    def variable(self, type: str) -> str:
+    def stack_slot(self, type: str) -> str:
         name = f"%v{next(self._names)}"
         self.entry.append(f"{name} = alloca {type}, align 64")
         return name
@@ -62,7 +65,7 @@ class Writer:
         self.declarations[f"declare {result} @{name}({', '.join(t for t, _ in arguments)})"] = None
         call = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
         if result == "void":
-            self.do(call)
+            self.emit(call)
             return ""
         return self.value(call)
 
@@ -75,15 +78,15 @@ class Writer:
     def loop(self, stop: str | int, step: int = 1) -> Iterator[Position]:
         """for i in range(0, stop, step), where `stop` is a positive multiple of `step`."""
         label = f"loop{next(self._names)}"
-        self.forget()
+        self.end_reuse()
         self.lines += [f"br label %{label}.in", f"{label}.in:", f"br label %{label}", f"{label}:"]
         counter = self.fresh(f"phi i64 [0, %{label}.in], [%{label}.next, %{label}.end]")
         yield Position(counter, 0)
         self.lines += [f"br label %{label}.end", f"{label}.end:"]
-        self.do(f"%{label}.next = add nuw nsw i64 {counter}, {step}")
+        self.emit(f"%{label}.next = add nuw nsw i64 {counter}, {step}")
         again = self.fresh(f"icmp ne i64 %{label}.next, {stop}")
         self.lines += [f"br i1 {again}, label %{label}, label %{label}.out", f"{label}.out:"]
-        self.forget()
+        self.end_reuse()
 
     def tiles(
         self, lengths: dict[int, int], tile: dict[int, int], steps: dict[int, int]
@@ -134,29 +137,20 @@ def _arithmetic(
     def operator(a: Vector, other: Vector | float) -> Vector:
         b = a.like(other)
         a, b = (b, a) if swapped else (a, b)
-        # `contract` allows fused multiply-add, and no other liberty with the arithmetic.
+        # `contract` allows fused multiply-add, but nothing else that changes the rounding.
         opcode = f"{for_floats} contract" if a.element in _SUFFIXES else for_integers
         return a.result(f"{opcode} {a.typed}, {b.name}")
 
     return operator
 
 
-@dataclass(frozen=True)
 class Vector:
     """A value in a register: `lanes` numbers of one type."""
 
-    writer: Writer
-    name: str
-    element: str
-    lanes: int
-
-    @property
-    def type(self) -> str:
-        return f"<{self.lanes} x {self.element}>"
-
-    @property
-    def typed(self) -> str:
-        return f"{self.type} {self.name}"
+    def __init__(self, writer: Writer, name: str, element: str, lanes: int) -> None:
+        self.writer, self.name, self.element, self.lanes = writer, name, element, lanes
+        self.type = f"<{lanes} x {element}>"
+        self.typed = f"{self.type} {name}"
 
     def like(self, x: Vector | float) -> Vector:
         return x if isinstance(x, Vector) else self.writer.constant(x, self.element, self.lanes)
@@ -210,4 +204,4 @@ class Vector:
         return self.shuffle([min(lane, self.lanes) for lane in range(lanes)])
 
     def store(self, pointer: str) -> None:
-        self.writer.do(f"store {self.typed}, ptr {pointer}, align 4")
+        self.writer.emit(f"store {self.typed}, ptr {pointer}, align 4")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -12,8 +11,7 @@ import llvmlite.binding as llvm
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """A kind of processor."""
 
     triple: str
@@ -39,15 +37,15 @@ def host() -> Target:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     kind = llvm.Target.from_triple(target.triple)
     return kind.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
 
 @functools.cache  # llvmlite never frees one of these
-def _passes() -> Any:
+def _passes() -> llvm.ModulePassManager:
     """The code is tiled and vectorised already, so a little tidying is all that it needs."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -59,7 +57,7 @@ def _passes() -> Any:
 def translate(text: str, target: Target, *, readable: bool = False) -> Any:
     """An object file for the target, or its assembly."""
     machine = _machine(target)
-    # A context of its own, since LLVM frees nothing until its context goes.
+    # A new context each time, since LLVM frees a module's memory only with its context.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
@@ -68,19 +66,14 @@ def translate(text: str, target: Target, *, readable: bool = False) -> Any:
         return machine.emit_assembly(module) if readable else machine.emit_object(module)
 
 
-@dataclass(frozen=True)
-class MachineCode:
+class MachineCode(NamedTuple):
     address: int
-    library: Any  # the code is unloaded when this is freed
+    library: object  # the code is unloaded when this is freed
 
 
 def load(text: str, target: Target) -> MachineCode:
-    """Load the function called `run`."""
+    """Compile a module, and load its function called `run`."""
     builder = llvm.JITLibraryBuilder().add_object_img(translate(text, target))
-    # A linker of its own, which the library keeps alive: a shared one would grow for ever.
-    library = (
-        builder.add_current_process()
-        .export_symbol("run")
-        .link(llvm.create_lljit_compiler(), "step")
-    )
+    linker = llvm.create_lljit_compiler(_machine(target))  # a shared one would never free code
+    library = builder.add_current_process().export_symbol("run").link(linker, "step")
     return MachineCode(library["run"], library)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import DType, Node, Shape, storage
@@ -24,7 +24,7 @@ def lanes_for(length: int, width: int) -> int:
 
 
 def best_axis(shape: Shape, width: int) -> int:
-    """The axis that fills its vectors best; the last, among those that fill them well.
+    """The axis that wastes fewest lanes on padding; the last, if several fill 80% of them.
 
     It depends on lengths alone, so arrays that meet in an operation nearly always agree.
     """
@@ -32,8 +32,7 @@ def best_axis(shape: Shape, width: int) -> int:
     return max(range(len(shape)), key=lambda axis: (filled[axis], axis), default=-1)
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     """An array, contiguous along `axis` and padded there to whole vectors."""
 
     shape: Shape
@@ -56,15 +55,15 @@ class Buffer:
         dtype = storage(node.dtype)
         return cls(node.shape, dtype, axis, tuple(strides), count * dtype.itemsize)
 
-    def view(self, region: Any) -> Any:
+    def view(self, region: NDArray[np.uint8]) -> NDArray[Any]:
         """The array, as NumPy sees it inside its region's bytes."""
         strides = [stride * self.dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, self.dtype, region, self.offset, strides)
 
-    def offsets(self, positions: Any) -> Any:
+    def offsets(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where the elements at these positions of the flattened array are."""
         indices = np.unravel_index(positions, self.shape or (1,))
-        return sum(index * stride for index, stride in zip(indices, self.strides or (0,)))
+        return np.asarray(np.dot(self.strides or (0,), indices))
 
 
 class MemoryPlan:
@@ -78,14 +77,14 @@ class MemoryPlan:
 
         last_reader = {use.node: kernel for kernel in kernels for use in kernel.uses()}
         for node in recording.state:
-            self.buffers[node] = self._placed(self._natural(node), "state")
+            self.buffers[node] = self._placed(self._on_best_axis(node), "state")
         for node in last_reader:
             if node.op == "constant":
-                self.buffers[node] = self._placed(self._natural(node), "constants")
+                self.buffers[node] = self._placed(self._on_best_axis(node), "constants")
             elif node.op == "data" and recording.rows == 1:
-                self.buffers[node] = self._temporary(self._natural(node))
+                self.buffers[node] = self._temporary(self._on_best_axis(node))
             elif node.op == "data":
-                self.buffers[node] = self._placed(self._natural(node), "scratch")
+                self.buffers[node] = self._placed(self._on_best_axis(node), "scratch")
 
         for kernel in kernels:
             axis = best_axis(kernel.root.shape, width)
@@ -100,23 +99,23 @@ class MemoryPlan:
                 if is_done and node.operands and self.buffers[node].region == "scratch":
                     self._free[self.buffers[node].size].append(self.buffers[node].offset)
 
-    def _natural(self, node: Node) -> Buffer:
+    def _on_best_axis(self, node: Node) -> Buffer:
         return Buffer.laid_out(node, best_axis(node.shape, self.width), self.width)
 
     def _placed(self, buffer: Buffer, region: str) -> Buffer:
         offset = self.sizes[region]
         self.sizes[region] += math.ceil(buffer.size / ALIGNMENT) * ALIGNMENT
-        return replace(buffer, region=region, offset=offset)
+        return buffer._replace(region=region, offset=offset)
 
     def _temporary(self, buffer: Buffer) -> Buffer:
         if buffer.size <= _STACK_EACH and self.sizes["stack"] < _STACK_TOTAL:
             return self._placed(buffer, "stack")
         if self._free[buffer.size]:
-            return replace(buffer, region="scratch", offset=self._free[buffer.size].pop())
+            return buffer._replace(region="scratch", offset=self._free[buffer.size].pop())
         return self._placed(buffer, "scratch")
 
 
-def aligned_zeros(size: int) -> Any:
+def aligned_zeros(size: int) -> NDArray[np.uint8]:
     """`size` zero bytes that start on a cache line."""
     block = np.zeros(size + ALIGNMENT, np.uint8)
     start = -block.ctypes.data % ALIGNMENT

@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 from tinygraph.compiler.fuse import Kernel
 from tinygraph.compiler.graph import Node, storage
-from tinygraph.compiler.kernels import Cell, Emitter, cells, write_cell
+from tinygraph.compiler.kernels import Coordinates, Emitter, coordinates_in, write_members
 from tinygraph.compiler.llvm import Position, Vector, element_type
 from tinygraph.compiler.memory import best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
@@ -56,7 +55,7 @@ class ReductionWriter:
         each = min(self.out_lanes, self.lengths[self.out]) if self.folds else 1
 
         def cycles(tile: tuple[int, int]) -> float:
-            """For each term: the slowest of arithmetic, loads and waiting, over all the tiles."""
+            """The time for one term. Arithmetic, loads or latency limits each tile."""
             total = 0.0
             for across, m in _pieces(vectors, tile[0]):
                 for down, n in _pieces(rows, tile[1]):
@@ -77,23 +76,23 @@ class ReductionWriter:
         kept = {axis: self.lengths[axis] for axis in order}
 
         for positions in self.emitter.writer.tiles(kept, tile, {self.out: self.out_lanes}):
-            targets = list(cells(positions))
-            groups = [self._lanes_of(cell) for cell in targets]
-            totals = iter(self._accumulate([cell for group in groups for cell in group]))
-            for cell, group in zip(targets, groups):
+            targets = list(coordinates_in(positions))
+            groups = [self._lanes_of(index) for index in targets]
+            totals = iter(self._accumulate([index for group in groups for index in group]))
+            for index, group in zip(targets, groups):
                 parts = [next(totals) for _ in group]
                 value = _folded(parts, self.out_lanes, self.combine) if self.folds else parts[0]
-                write_cell(
-                    self.emitter, self.kernel, cell, self.out, self.out_lanes, {self.node: value}
+                write_members(
+                    self.emitter, self.kernel, index, self.out, self.out_lanes, {self.node: value}
                 )
 
-    def _lanes_of(self, cell: Cell) -> list[Cell]:
-        """The cells that get a running total each, for one vector of results."""
-        if not (self.folds and cell):
-            return [cell]
-        first = cell[self.out]
+    def _lanes_of(self, index: Coordinates) -> list[Coordinates]:
+        """The results in one vector that each need a running total of their own."""
+        if not (self.folds and index):
+            return [index]
+        first = index[self.out]
         return [
-            {**cell, self.out: first.plus(i)}
+            {**index, self.out: first.plus(i)}
             for i in range(self._valid(self.out, first, self.out_lanes))
         ]
 
@@ -101,8 +100,8 @@ class ReductionWriter:
         """How many lanes from `first` on are inside the axis. In a loop, all of them are."""
         return lanes if first.counter else min(lanes, self.lengths[axis] - first.offset)
 
-    def _accumulate(self, targets: list[Cell]) -> list[Vector]:
-        """Loop over the reduced axes, and give each cell's total."""
+    def _accumulate(self, targets: list[Coordinates]) -> list[Vector]:
+        """Loop over the reduced axes, and give the total of each result."""
         writer = self.emitter.writer
         order = sorted(self.reduced, key=lambda axis: axis == self.along)
         inner, step = order[-1], self.lanes if self.folds else 1
@@ -111,29 +110,35 @@ class ReductionWriter:
         partials = max(1, min(terms // 2, _IN_FLIGHT // len(targets)))
         unrolled = terms if terms * len(targets) <= _UNROLLED else partials
         neutral = writer.constant(self.neutral, self.element, self.lanes)
-        totals = [[writer.variable(neutral.type) for _ in range(partials)] for _ in targets]
+        slots = [writer.stack_slot(neutral.type) for _ in range(len(targets) * partials)]
 
-        def load(variable: str) -> Vector:
-            return replace(neutral, name=writer.fresh(f"load {neutral.type}, ptr {variable}"))
+        def load(slot: str) -> Vector:
+            name = writer.fresh(f"load {neutral.type}, ptr {slot}")
+            return Vector(writer, name, self.element, self.lanes)
 
-        for variable in (variable for row in totals for variable in row):
-            neutral.store(variable)
+        for slot in slots:
+            neutral.store(slot)
         lengths = {axis: self.lengths[axis] for axis in order}
         for positions in writer.tiles(lengths, {inner: unrolled}, {inner: step}):
-            for i, at in enumerate(cells(positions)):
+            totals: dict[str, Vector] = {}
+            for i, at in enumerate(coordinates_in(positions)):
                 valid = self._valid(inner, at[inner], step)
-                for cell, variables in zip(targets, totals):
-                    before = load(variables[i % partials])
-                    after = self.combine(before, self._term({**cell, **at}))
-                    if valid < step:  # the padding holds anything
+                for index, slot in zip(targets, slots[i % partials :: partials]):
+                    before = totals.get(slot) or load(slot)
+                    totals[slot] = self.combine(before, self._term({**index, **at}))
+                    if valid < step:  # leave out the padding, which may hold any number
                         picks = [k if k < valid else step + k for k in range(step)]
-                        after = after.shuffle(picks, before)
-                    after.store(variables[i % partials])
-        return [_pairwise(list(map(load, variables)), self.combine) for variables in totals]
+                        totals[slot] = totals[slot].shuffle(picks, before)
+            for slot, total in totals.items():
+                total.store(slot)
+        ends = list(map(load, slots))
+        return [
+            _pairwise(ends[i : i + partials], self.combine) for i in range(0, len(ends), partials)
+        ]
 
-    def _term(self, cell: Cell) -> Vector:
+    def _term(self, index: Coordinates) -> Vector:
         factors = [
-            self.emitter.read(use, cell, self.along, self.lanes) for use in self.node.operands
+            self.emitter.read(use, index, self.along, self.lanes) for use in self.node.operands
         ]
         return functools.reduce(ELEMENTWISE["multiply"], factors)
 

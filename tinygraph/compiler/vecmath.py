@@ -18,7 +18,7 @@ class _Format(NamedTuple):
     exp_terms: int  # each series has just enough terms for the last bit
     pade_terms: int
     log_terms: int
-    ln2_error: float  # what rounding ln 2 to this format takes from it
+    ln2_error: float  # ln 2, less its value rounded to this format
 
 
 _FORMATS = {
@@ -32,7 +32,7 @@ def _where(condition: Vector, yes: Vector | float, no: Vector) -> Vector:
 
 
 def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
-    """By Estrin's scheme: pairs of terms, then pairs of pairs, so that few wait on each other."""
+    """By Estrin's scheme: pairs of terms, then pairs of pairs, which can run in parallel."""
     terms = [x.like(c) for c in coefficients]
     while len(terms) > 1:
         pairs = [low + high * x for low, high in zip(terms[::2], terms[1::2])]
@@ -40,13 +40,13 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     return terms[0]
 
 
-def _reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
+def _range_reduced(x: Vector) -> tuple[Vector, Vector, Vector]:
     """n, r and c with eˣ = 2ⁿ·eʳ·(1 − c) and |r| ≤ ½ ln 2. The integer n is in the low bits.
 
-    The tiny c makes up for rounding ln 2, and is kept apart so that nothing has to wait for it.
+    The tiny c makes up for rounding ln 2, and is kept out of r so that both run in parallel.
     """
     form = _FORMATS[x.element]
-    rounder = 1.5 * 2.0**form.fraction_bits  # adding this pushes the fraction off the end
+    rounder = 1.5 * 2.0**form.fraction_bits  # adding this rounds to a whole number
     shifted = x * (1 / math.log(2)) + rounder
     n = shifted - rounder
     r = n.intrinsic("fma", x.like(-math.log(2)), x)
@@ -62,7 +62,7 @@ def exp(x: Vector) -> Vector:
     form = _FORMATS[x.element]
     limit = (form.bias + form.fraction_bits + 2) * math.log(2)  # past it, 0 or ∞ for certain
     x = _where(x.compare("ogt", limit), limit, x)
-    n, r, c = _reduced(_where(x.compare("olt", -limit), -limit, x))
+    n, r, c = _range_reduced(_where(x.compare("olt", -limit), -limit, x))
     series = _polynomial(r, [1 / math.factorial(k) for k in range(form.exp_terms + 1)])
     half = n >> 1  # 2ⁿ in two factors, as it may be out of range by itself
     first = _two_to(half, x.element)
@@ -70,13 +70,13 @@ def exp(x: Vector) -> Vector:
 
 
 def _pade(element: str) -> list[float]:
-    """The coefficients of P in eʳ ≈ P(r)/P(−r), whose division merges with the caller's own."""
+    """The coefficients of P in eʳ ≈ P(r)/P(−r). Sigmoid and tanh then need just one division."""
     m = _FORMATS[element].pade_terms
     return [math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
 
 
 def sigmoid(x: Vector) -> Vector:
-    n, r, c = _reduced(-x)
+    n, r, c = _range_reduced(-x)
     scale = _two_to(n, x.element)
     above, below = (_polynomial(at, _pade(x.element)) for at in (r, -r))
     result = below / ((scale - scale * c) * above + below)
@@ -86,7 +86,7 @@ def sigmoid(x: Vector) -> Vector:
 
 def tanh(x: Vector) -> Vector:
     """(1 − t)/(1 + t) for t = e^(−2|x|), with P's even and odd parts apart so that none cancel."""
-    n, r, _ = _reduced(-2 * x.intrinsic("fabs"))
+    n, r, _ = _range_reduced(-2 * x.intrinsic("fabs"))
     scale, terms = _two_to(n, x.element), _pade(x.element)
     even, odd = _polynomial(r * r, terms[::2]), r * _polynomial(r * r, terms[1::2])
     result = ((1 - scale) * even - (1 + scale) * odd) / ((1 + scale) * even + (scale - 1) * odd)
@@ -94,7 +94,7 @@ def tanh(x: Vector) -> Vector:
 
 
 def expm1(x: Vector) -> Vector:
-    n, r, c = _reduced(x)
+    n, r, c = _range_reduced(x)
     scale, r = _two_to(n, x.element), r - c
     terms = [1 / math.factorial(k + 1) for k in range(_FORMATS[x.element].exp_terms)]
     near = scale * r * _polynomial(r, terms) + (scale - 1)
@@ -134,7 +134,7 @@ def sign(x: Vector) -> Vector:
 
 
 def _from_libm(name: str, *xs: Vector) -> Vector:
-    """The C library's function, a lane at a time: for those too rare to earn a vector form."""
+    """The C library's function, a lane at a time: for the rarely used ones."""
     xs = tuple(x.to("double") for x in xs)
     writer, result = xs[0].writer, xs[0].like(0)
     for lane in range(result.lanes):

@@ -239,6 +239,8 @@ def layer_step(state, batch):
     ids=["avx2", "aarch64"],
 )
 def test_other_processors_get_vector_code(target, vector_instruction, absent):
+    machine.llvm.initialize_all_targets()
+    machine.llvm.initialize_all_asmprinters()
     recording = record(layer_step, [np.zeros((17, 12))], [np.zeros((64, 17))], 8)
     text = executable.write_step(recording, target).writer.module(
         executable.SIGNATURE, machine.ATTRIBUTES
