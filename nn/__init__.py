@@ -16,7 +16,7 @@ export_lazily(
         "optimizers": "Optimizer SGD Momentum AdaptiveRate Adam Rprop",
         "training.second_order": "LBFGS LevenbergMarquardt",
         "training.fit": "fit",
-        "training.guards": "NonFiniteError",
+        "training.non_finite": "NonFiniteError",
         "training.gradcheck": "gradcheck",
         "history": "History",
         "estimators": "MLPClassifier MLPRegressor",

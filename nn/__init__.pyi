@@ -38,5 +38,5 @@ from nn.show.plots import (
 )
 from nn.training.fit import fit as fit
 from nn.training.gradcheck import gradcheck as gradcheck
-from nn.training.guards import NonFiniteError as NonFiniteError
+from nn.training.non_finite import NonFiniteError as NonFiniteError
 from nn.training.second_order import LBFGS as LBFGS, LevenbergMarquardt as LevenbergMarquardt

@@ -82,6 +82,15 @@ class Loss:
         return self.function(*pair, **named)
 
 
+def check_shapes(prediction: Value, y: Value, cause: Exception | None = None) -> None:
+    """Refuse targets that don't have the shape of the prediction."""
+    if (outputs := prediction.shape[1:] or (1,)) != y.shape[1:] or len(prediction) != len(y):
+        raise ValueError(
+            f"Y has rows of shape {y.shape[1:]}, but the network's outputs have shape {outputs}: "
+            "give Y one column for each output, or pick its columns apart in your own loss."
+        ) from cause
+
+
 def per_row(result: Value, rows: int | None) -> Tensor:
     """What a loss returned, summed over outputs: a value for each row, or else a scalar."""
     return _summed(_checked(result, rows))
@@ -197,24 +206,12 @@ class Objective:
                     f"pinball has {count} quantiles, but the network has {outputs} output(s): "
                     "give it one output for each."
                 )
-        if prediction.shape == y.shape:
-            return self.loss(prediction, y, z)
         # A user's loss, or pinball with several quantiles, may well mean the shapes to differ.
-        mismatch = (
-            f"Y has rows of shape {y.shape[1:]}, but the network's outputs have shape "
-            f"{prediction.shape[1:]}: give Y one column for each output, or pick its columns "
-            "apart in your own loss."
-        )
         if self.is_ours and not self.loss.has_several_quantiles:
-            raise ValueError(mismatch)
-        try:
-            result = self.loss(prediction, y, z)
-        except ValueError as error:
-            if "could not be broadcast" in str(error):
-                raise ValueError(mismatch) from error
-            raise
-        if prediction.shape[1:] == (1,) and np.shape(result) == y.shape:
-            raise ValueError(mismatch)
+            check_shapes(prediction, y)
+        result = self.loss(prediction, y, z)
+        if prediction.shape[1:] == (1,) != y.shape[1:] and np.shape(result) == y.shape:
+            check_shapes(prediction, y)
         return result
 
     def _values(self, x: Value, y: Value, seen: Function | None, must_match_rows: bool) -> Tensor:
@@ -223,7 +220,7 @@ class Objective:
         z, prediction = self._forward(x)
         if seen:
             seen(prediction)
-        prediction = prediction[:, None] if prediction.ndim == 1 else prediction
+        prediction = prediction.reshape(-1, 1) if prediction.ndim == 1 else prediction
         return _checked(self._loss_of(prediction, y, z), len(x))
 
     @property

@@ -13,7 +13,9 @@ reverse topological order.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from tinygraph.core.node import STORED, ClosuresOf, Gradients, Node
 from tinygraph.core.operand import Operand, Value
 from tinygraph.core.values import as_array
 
+N = TypeVar("N", bound=Node)
 _SERIAL = attrgetter("serial")
 
 
@@ -40,7 +43,7 @@ def backward(root: Node, seed: Value = None) -> None:
             node.grad = np.asarray(node.grad + gradient)
 
 
-def topological_order(root: Node, since: int = 0) -> list[Node]:
+def topological_order(root: N, since: int = 0) -> list[N]:
     """`root` and the tracked nodes that it came from, each after its own inputs.
 
     Nodes whose serial is below `since` are left out, as if they were constants.
@@ -55,7 +58,7 @@ def topological_order(root: Node, since: int = 0) -> list[Node]:
     return nodes
 
 
-def chain_rule(nodes: list[Node], seed: Value, closures_of: ClosuresOf = STORED) -> Gradients:
+def chain_rule(nodes: Sequence[Node], seed: Value, closures_of: ClosuresOf = STORED) -> Gradients:
     """The gradient of each of `nodes`, given that the last one's is `seed`.
 
     `closures_of` is the engine's one hook. Hand it closures that work on Tensors, and the

@@ -1,4 +1,4 @@
-"""The compiled engine: the same step, recorded once and run as native code.
+"""The compiled engine: the same step, traced once and run as native code.
 
 The network and the optimiser hold the truth between runs. Native code works on copies, which
 are written back only if they are finite.
@@ -7,23 +7,23 @@ are written back only if they are finite.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.optimizers import AdaptiveRate, State
+from nn.optimizers import AdaptiveRate
 from nn.training.eager import BatchFunction, EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
-from nn.training.problem import Problem
-from tinygraph.compiler import Loop, NotCompilable
-from tinygraph.compiler.record import Recording
+from nn.training.problem import Problem, TrainState
+from tinygraph.compiler import NotCompilable
 from tinygraph.core.batches import Batches
 from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Value
 from tinygraph.core.values import is_finite
+from tinygraph.transforms.scan import BatchScan, BatchStep
 
 if TYPE_CHECKING:
     from tinygraph.compiler.effects import Effects
@@ -35,8 +35,8 @@ class CompiledEngine(EagerEngine):
     def __init__(self, problem: Problem, *, insist: bool) -> None:
         super().__init__(problem)
         self.insist = insist  # raise, rather than run eagerly, what can't be compiled
-        self.absorb = False  # compiled with masks only once a NaN has shown up, as the sweep is
-        self.loops: dict[Any, Loop] = {}
+        self.masks = False  # zero absorbs only once a NaN has shown up, as in `backpropagate`
+        self.loops: dict[Any, BatchScan] = {}
         self.layout = self._layout()  # what the loops were made for
         self.effects = self._effects()
 
@@ -48,7 +48,7 @@ class CompiledEngine(EagerEngine):
             self.loops.clear()
         with self._or_eagerly():
             for loop in self.loops.values():
-                loop.record_again()
+                loop.trace_again(self._watch)
 
     def close(self) -> None:
         self.loops.clear()  # their steps refer back to us, so they would wait for the collector
@@ -66,8 +66,9 @@ class CompiledEngine(EagerEngine):
         updated = {"state", "lr"} if isinstance(optimizer, AdaptiveRate) else {"state", "damping"}
         return Effects(roots, problem.parameters, (optimizer, updated))
 
-    def _watch(self, record: Callable[[], Recording]) -> Recording:
-        return self.effects.record(record) if self.effects else record()
+    @property
+    def _watch(self) -> Any:
+        return self.effects and self.effects.watch
 
     @property
     def _leaves_values(self) -> bool:
@@ -95,64 +96,36 @@ class CompiledEngine(EagerEngine):
             self.name = "eager"
             self.loops.clear()
 
-    def _loaded(
-        self,
-        key: Any,
-        step: Callable[..., Any],
-        state: list[Array],
-        examples: Examples,
-        batches: Batches,
-    ) -> Loop | None:
-        """The loop for `step`, holding `state`; None if we are running eagerly."""
-
-        def on_placeholders(state: list[Value], batch: list[Value]) -> Any:
-            with self.problem.holding(state):  # state starts with the parameters' values
-                result = step(state, batch)
-                if any(p.data is not x for p, x in zip(self.problem.parameters, state)):
-                    raise NotCompilable("it assigns to a parameter; do that in a callback")
-                return result
-
+    def _loop(
+        self, key: Any, step: BatchStep, state: Any, examples: Examples, batches: Batches
+    ) -> BatchScan | None:
+        """The compiled scan of `step`; None if we are running eagerly."""
         if key not in self.loops and self.name == "compiled":
             with self._or_eagerly():
-                self.loops[key] = Loop(
-                    on_placeholders, state, examples.arrays, batches, self._watch
-                )
-        loop = self.loops.get(key)
-        for own, value in zip(loop.state if loop else (), state):
-            own[...] = value
-        return loop
+                loop = BatchScan(step, examples.arrays, batches)
+                loop.compile(state, self._watch)
+                self.loops[key] = loop
+        return self.loops.get(key)
 
     def _values(self) -> list[Array]:
         return [p.data for p in self.problem.parameters]
 
-    def _state(self) -> list[Array]:
-        """Each parameter's value, then each one's rate, then the optimiser's states."""
+    def _step(self, state: TrainState, batch: list[Value]) -> tuple[TrainState, Value]:
         problem = self.problem
-        rates = [np.array(rate, p.dtype) for rate, p in zip(problem.rates(), problem.parameters)]
-        return [*self._values(), *rates, *(x for state in problem.states() for x in state)]
-
-    def _parts(self, flat: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value], list[State]]:
-        count = len(self.problem.parameters)
-        rest = iter(flat[2 * count :])
-        states = [tuple(next(rest) for _ in state) for state in self.problem.states()]
-        return flat[:count], flat[count : 2 * count], states
-
-    def _training_step(self, flat: list[Value], batch: list[Value]) -> tuple[Value, list[Value]]:
-        _, rates, states = self._parts(flat)
-        loss, gradients = self.problem.gradients(batch, self.absorb)
-        if self.problem.may_hide_bad_gradients:
+        after, loss, gradients = problem.step(state, lambda: problem.gradients(batch, self.masks))
+        if problem.may_hide_bad_gradients:  # 0 × NaN is NaN, so the loss gives them away
             loss = loss + sum(np.sum(0 * gradient) for gradient in gradients)
-        values, states = self.problem.updated(gradients, states, rates)
-        return loss, [*values, *rates, *(x for state in states for x in state)]
+        return after, loss
 
     def run(self, orders: Array, start: int, stop: int, totals: Array, below: float) -> int:
         problem = self.problem
         if problem.steps_in_parts:  # the gradient is compiled, and the update is too rare to matter
             return super().run(orders, start, stop, totals, below)
-        loop = self._loaded(
-            "train", self._training_step, self._state(), problem.examples, problem.batches
-        )
+        rates = [np.array(rate, p.dtype) for rate, p in zip(problem.rates(), problem.parameters)]
+        state = TrainState(self._values(), rates, problem.states())
+        loop = self._loop("train", self._step, state, problem.examples, problem.batches)
         if loop is None:
+            del state  # while it holds their arrays, each use of a parameter would copy it
             return super().run(orders, start, stop, totals, below)
         if self._leaves_values and stop == len(orders) * problem.batches.steps:
             # The last step is eager, so that what it keeps is there for callbacks and afterwards.
@@ -160,8 +133,7 @@ class CompiledEngine(EagerEngine):
                 return super().run(orders, start, stop, totals, below)
             stop -= 1
         trial = totals.copy()
-        done = loop.run(orders, start, stop, trial, below)
-        values, _, states = self._parts(loop.state)
+        (values, _, states), done = loop.run(state, orders, start, stop, trial, below)
         if is_finite(trial) and all(map(is_finite, values)):
             totals[:] = trial
             problem.commit(values, states)
@@ -176,8 +148,8 @@ class CompiledEngine(EagerEngine):
             ended = not partial and totals[epoch - 1] < below
             return reached if ended else self.run(orders, middle, done, totals, below)
         done = super().run(orders, start, done, totals, below)
-        if not self.absorb:
-            self.absorb = True
+        if not self.masks:
+            self.masks = True
             del self.loops["train"]
         return done
 
@@ -189,13 +161,14 @@ class CompiledEngine(EagerEngine):
         parts: Batches,
         zeros: list[Array],
     ) -> tuple[float, list[Array]]:
-        count = len(self.problem.parameters)
+        def step(state: Any, batch: list[Value]) -> tuple[Any, Value]:
+            values, sums = state
+            with self.problem.at(values):
+                sums, share = add_share(function, parts.rows, sums, batch)
+            return (values, sums), share
 
-        def step(state: list[Value], batch: list[Value]) -> tuple[Value, list[Value]]:
-            share, sums = add_share(function, batch, parts.rows, state[count:])
-            return share, state[:count] + sums
-
-        loop = self._loaded(key, step, self._values() + zeros, examples, parts)
+        loop = self._loop(key, step, (self._values(), zeros), examples, parts)
         if loop is None or self._leaves_values:
             return super().average(key, function, examples, parts, zeros)
-        return loop.run_in_order(), loop.state[count:]
+        (_, sums), total = loop.run_in_order((self._values(), zeros))
+        return total, sums

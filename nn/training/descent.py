@@ -10,8 +10,8 @@ import time
 import numpy as np
 
 from nn.optimizers import AdaptiveRate
-from nn.training.guards import NonFiniteError
 from nn.training.monitor import Monitor
+from nn.training.non_finite import NonFiniteError
 from nn.training.orders import Orders
 
 _SLICE_SECONDS = 0.1  # how long an engine may keep us from Ctrl-C and the progress bar

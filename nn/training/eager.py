@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
@@ -9,23 +10,24 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.training.guards import NonFiniteError, explain_non_finite
-from nn.training.problem import Problem
+from nn.training.non_finite import NonFiniteError, diagnose
+from nn.training.problem import Problem, TrainState
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import Value
 from tinygraph.core.values import is_finite
-from tinygraph.tensor import Tensor
+from tinygraph.tensor import wrap
+from tinygraph.transforms.scan import BatchScan
 
 BatchFunction: TypeAlias = Callable[[list[Value]], tuple[Value, list[Value]]]
 
 
 def add_share(
-    function: BatchFunction, batch: list[Value], rows: int, sums: list[Value]
-) -> tuple[Value, list[Value]]:
-    """A batch's share of an average over `rows` rows: of the scalar, and added to the `sums`."""
+    function: BatchFunction, rows: int, sums: list[Value], batch: list[Value]
+) -> tuple[list[Value], Value]:
+    """A batch's share of an average over `rows` rows: added to the `sums`, and of the scalar."""
     result, arrays = function(batch)
     share = len(batch[0]) / rows
-    return share * result, [so_far + share * array for so_far, array in zip(sums, arrays)]
+    return [so_far + share * array for so_far, array in zip(sums, arrays)], share * result
 
 
 class EagerEngine:
@@ -42,53 +44,48 @@ class EagerEngine:
         """Let go of working memory."""
 
     def run(self, orders: Array, start: int, stop: int, totals: Array, below: float) -> int:
-        """Take steps `start` to `stop`, counted through the epochs whose row orders are given.
-
-        Each step's loss is added to its epoch's total. An epoch whose total ends under `below`
-        ends the run early. Returns the number of the next step, which is past `start`.
-        """
-        problem, batches = self.problem, self.problem.batches
-        arrays, rates = problem.examples.arrays, problem.rates()
-        for number in range(start, stop):
-            epoch, step = divmod(number, batches.steps)
-            if batches.steps == 1:
-                totals[epoch] += self._step(arrays, rates)
-            else:
-                rows = orders[epoch, batches.span(step)]
-                totals[epoch] += self._step([array.take(rows, 0) for array in arrays], rates)
-            if step + 1 == batches.steps and totals[epoch] < below:
-                return number + 1
-        return stop
-
-    def _step(self, batch: list[Array], rates: list[float]) -> float:
+        """Train as `BatchScan.run` says. Returns the number of the next step."""
         problem = self.problem
-        loss, gradients = self.gradients() if problem.steps_in_parts else problem.gradients(batch)
-        if problem.may_hide_bad_gradients or not math.isfinite(loss):
+        state = TrainState(problem.parameters, problem.rates(), problem.states())
+        steps = BatchScan(self._committed_step, problem.examples.arrays, problem.batches)
+        return steps.run(state, orders, start, stop, totals, below)[1]
+
+    def _committed_step(self, state: TrainState, batch: list[Array]) -> tuple[TrainState, float]:
+        """A step, checked and written at once, since a user's code may look at the network."""
+        problem = self.problem
+        of_batch = functools.partial(problem.gradients, batch)
+        after, loss, gradients = problem.step(
+            state, self.gradients if problem.steps_in_parts else of_batch
+        )
+        values = [np.asarray(value, p.dtype) for value, p in zip(after.values, problem.parameters)]
+        are_finite = all(map(is_finite, values))
+        if problem.may_hide_bad_gradients or not (are_finite and math.isfinite(loss)):
             self.check_finite(batch, loss, gradients)
-        values, states = problem.updated(gradients, problem.states(), rates)
-        values = [np.asarray(value, p.dtype) for value, p in zip(values, problem.parameters)]
-        if not all(map(is_finite, values)):
-            self.check_finite(batch, loss, gradients)
+        if not are_finite:
             self._fail("The optimiser's update made a weight NaN or infinite")
-        problem.commit(values, states)
-        return float(loss)
+        problem.commit(values, after.optimizer)
+        return TrainState(problem.parameters, state.rates, problem.states()), loss
 
     def check_finite(self, batch: Sequence[Array], loss: float, gradients: list[Array]) -> None:
-        spoilt: list[Tensor] = [
-            p for p, gradient in zip(self.problem.parameters, gradients) if not is_finite(gradient)
-        ]
+        spoilt = [p for p, g in zip(self.problem.parameters, gradients) if not is_finite(g)]
         if spoilt or not math.isfinite(loss):
-            self._fail(
-                explain_non_finite(lambda: self.problem.loss(batch), next(iter(spoilt), None))
-            )
+            origin, lack = diagnose(self.problem.loss, batch, spoilt, "loss")
+            self._fail(origin, lack)
 
-    def _fail(self, what: str) -> NoReturn:
+    def _fail(self, what: str, lack: str | None = None) -> NoReturn:
         lr = getattr(self.problem.optimizer, "lr", None)
         lower = f"lower the learning rate (lr={lr}) or " if lr else ""
-        raise NonFiniteError(
-            f"{what}.\nIf training diverged, {lower}scale X and Y to about unit size. "
-            "The network keeps its last finite weights."
-        )
+        advice = f"If training diverged, {lower}scale X and Y to about unit size."
+        if lack:
+            batches = self.problem.batches
+            last = f", and the last batch has {batches.last_size}" * (
+                batches.last_size != batches.size
+            )
+            advice = (
+                f"The batch is the cause: {lack}. batch_size is {batches.size}{last}. Choose "
+                "another (None is the whole set), or have the loss allow for such a batch."
+            )
+        raise NonFiniteError(f"{what}.\n{advice} The network keeps its last finite weights.")
 
     def average(
         self,
@@ -102,12 +99,9 @@ class EagerEngine:
 
         `zeros` are shaped like the arrays. The results last until the next call with this `key`.
         """
-        total, arrays = 0.0, zeros
-        for span in map(parts.span, range(parts.steps)):
-            batch = [array[span] for array in examples.arrays]
-            share, arrays = add_share(function, batch, parts.rows, arrays)
-            total += float(share)
-        return total, arrays
+        step = functools.partial(add_share, function, parts.rows)
+        sums, total = BatchScan(step, examples.arrays, parts).run_in_order(zeros)
+        return total, sums
 
     def gradients(self) -> tuple[float, list[Array]]:
         """The loss on the whole training set, and its gradients."""
@@ -121,4 +115,8 @@ class EagerEngine:
         """The error, or the loss, on a whole set."""
         measure = self.problem.loss if penalised else self.problem.error
         key, parts = (id(examples), penalised), self.problem.parts(examples)
-        return self.average(key, lambda batch: (measure(batch).current, []), examples, parts, [])[0]
+
+        def function(batch: list[Value]) -> tuple[Value, list[Value]]:
+            return measure(*map(wrap, batch)).current, []
+
+        return self.average(key, function, examples, parts, [])[0]

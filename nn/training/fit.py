@@ -18,7 +18,7 @@ from nn.objective import Objective
 from nn.optimizers import SGD, AdaptiveRate, Optimizer
 from nn.training.descent import Descent
 from nn.training.engines import choose_engine
-from nn.training.guards import check_loss, warn_of_unreachable_targets
+from nn.training.mistakes import check_loss, warn_of_unreachable_targets
 from nn.training.monitor import Monitor
 from nn.training.parameters import Selection
 from nn.training.problem import Problem
@@ -103,7 +103,8 @@ def fit(
     # NumPy's warnings are noise here: a NaN is either masked out, or reported with its origin.
     with setting(TRACKING, True), np.errstate(all="ignore"):
         is_measured = tol is not None or isinstance(optimizer, AdaptiveRate)
-        prediction = _check(problem, measured=held_out or (examples if is_measured else None))
+        given_rows = len(examples) + (len(held_out or ()) if isinstance(validation, Real) else 0)
+        prediction = _check(problem, held_out or (examples if is_measured else None), given_rows)
         if isinstance(optimizer, WholeSetOptimizer):
             optimizer.check(problem)
         warn_of_unreachable_targets(goal, examples.y, prediction)
@@ -161,7 +162,7 @@ def _batches(goal: Objective, rows: int, size: Any, optimizer: Optimizer) -> Bat
     return Batches.of(rows, size, smallest)
 
 
-def _check(problem: Problem, measured: Examples | None) -> Value:
+def _check(problem: Problem, measured: Examples | None, given_rows: int) -> Value:
     """Try the loss before any weight changes: on a batch, and on a set that is measured whole.
 
     Returns the last prediction, if the objective makes one.
@@ -176,5 +177,5 @@ def _check(problem: Problem, measured: Examples | None) -> Value:
     if size == 1 and measured:  # one row hides a wrong broadcast
         trials.append((measured, 16))
     for examples, rows in trials:
-        prediction = check_loss(problem, [array[:rows] for array in examples.arrays])
+        prediction = check_loss(problem, [array[:rows] for array in examples.arrays], given_rows)
     return prediction

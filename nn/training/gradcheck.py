@@ -13,7 +13,7 @@ from nn.training.parameters import Reads, Selection
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function
-from tinygraph.core.storage import holding
+from tinygraph.core.storage import bound
 from tinygraph.core.values import pieces
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.transforms.gradcheck import compare, names
@@ -45,11 +45,11 @@ def gradcheck(
     selection = Selection(goal, parameters)
     leaves = selection.leaves()
     checked = [p for p in leaves if p.requires_grad]
-    # The same Tensors hold the wider values, so that every route to them sees those.
+    # Bound by identity, so that every route to a parameter finds the wider values.
     every = list({*leaves, *(p for p in selection.paths() if not p.inputs)})
     in_float64 = [np.array(p.current, float if p.dtype.kind == "f" else None) for p in every]
 
-    with holding(every, in_float64), setting(TRACKING, True), np.errstate(all="ignore"):
+    with bound(dict(zip(every, in_float64))), setting(TRACKING, True), np.errstate(all="ignore"):
         examples = goal.examples(X, Y, sample_weight).ready()
 
         def total() -> Tensor:
@@ -57,16 +57,17 @@ def gradcheck(
             return goal.penalised(error, len(examples))  # type: ignore[no-any-return]
 
         def total_at(vector: Array) -> Array:
-            for p, piece in zip(checked, pieces(vector, checked)):
-                p.data[...] = piece
-            return np.ravel(total().data)
+            with bound(dict(zip(checked, pieces(vector, checked)))):
+                return np.ravel(total().data)
 
         def pull(seed: Array) -> Array:
             found = backpropagate(nodes, seed.reshape(()).astype(nodes[-1].dtype))
             gradients = [np.zeros(p.shape) if found.get(p) is None else found[p] for p in checked]
             return np.concatenate(gradients, axis=None)
 
-        nodes = topological_order(Reads(selection, checked).checked(total))
+        with Reads(selection, checked).recording() as trace:
+            trace.outputs.append(trace.variable(result := total()))
+        nodes = topological_order(result)
         if set(nodes).isdisjoint(checked):
             raise ValueError(
                 "The loss does not depend on any parameter with requires_grad=True, so there is "

@@ -13,7 +13,7 @@ import numpy as np
 from nn.data import Array, Examples
 from nn.history import History
 from nn.training.eager import EagerEngine
-from nn.training.guards import NonFiniteError, explain_non_finite
+from nn.training.non_finite import NonFiniteError, diagnose
 from nn.training.progress import Progress
 from tinygraph.core.operand import Function
 from tinygraph.tensor import Tensor
@@ -82,11 +82,14 @@ class Monitor:
     def _fail(self, validation: Examples) -> NoReturn:
         problem = self.engine.problem
         what = f"validation loss after epoch {len(self.history.loss)}"
-        origin = explain_non_finite(lambda: problem.error(validation.arrays), None, what)
-        raise NonFiniteError(
-            f"{origin}.\nMask or drop the validation rows that cause it; or, if training diverged, "
-            "lower the learning rate. The network keeps finite weights."
+        origin, lack = diagnose(problem.error, validation.arrays, (), what)
+        advice = (
+            f"The validation set is the cause: {lack}. Hold out more rows."
+            if lack
+            else "Mask or drop the validation rows that cause it; or, if training diverged, lower "
+            "the learning rate."
         )
+        raise NonFiniteError(f"{origin}.\n{advice} The network keeps finite weights.")
 
     def _reached_tol(self, improved: bool) -> bool:
         """The epoch's mean only suggests it: the weights that `fit` would return must confirm."""

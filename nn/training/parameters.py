@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from nn.module import Module, contents
 from nn.objective import Objective
 from tinygraph.backward import topological_order
-from tinygraph.core.context import TRACKING
 from tinygraph.core.frames import user_frame, user_line
-from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import Tensor, next_serial
+from tinygraph.trace.program import Trace
+from tinygraph.trace.recording import recording
 
 
 class UntrainedTensorError(ValueError):
@@ -89,7 +90,7 @@ class Reads:
         self.selection, self.trained = selection, set(trained)
 
     def graph(self, step: Callable[[], Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """The result of `step`, and the nodes to sweep: its own and the trained parameters."""
+        """The result of `step`, and the nodes behind it: its own and the trained parameters."""
         began = next_serial()
         loss = step()
         nodes = topological_order(loss)
@@ -98,37 +99,38 @@ class Reads:
                 break
             if node not in self.trained:
                 if faulty := self._faulty(nodes, began):
-                    self.checked(step)  # which can say what the Tensor is called
+                    with self.recording() as trace:  # which can say what the Tensor is called
+                        trace.outputs.append(trace.variable(step()))
                     raise self._error(faulty[0], self.selection.name(faulty[0]))
                 return loss, [
                     x for x in nodes if x.serial > began or x in self.trained or x is loss
                 ]
         return loss, nodes
 
-    def checked(self, step: Callable[[], Tensor], observer: Function | None = None) -> Tensor:
-        """The result of `step`, unless it reads a Tensor that it shouldn't: that is named."""
+    @contextmanager
+    def recording(self) -> Iterator[Trace]:
+        """Record a step. If the trace is given an output, refuse what that shouldn't have read."""
         began, paths = next_serial(), self.selection.paths()
-        names: dict[Tensor, str] = {}
-        compared: list[Tensor] = []  # read by an op that leaves no graph
 
-        def observe(result: Tensor, inputs: tuple[Value, ...]) -> None:
-            for x in inputs:
-                is_old = isinstance(x, Tensor) and x.requires_grad and x.serial < began
-                if is_old and x not in self.trained:
-                    if x not in names:
-                        name = paths.get(x) or _variable_holding(x) or x.name
-                        names[x] = name or f"of shape {x.shape} that is read at {user_line()}"
-                    if TRACKING.get() and not result.requires_grad:
-                        compared.append(x)
-            if observer:
-                observer(result, inputs)
+        def name_of(x: Tensor) -> str | None:
+            if not x.requires_grad or x.serial > began or x in self.trained:
+                return None
+            name = paths.get(x) or _variable_holding(x) or x.name
+            return name or f"of shape {x.shape} that is read at {user_line()}"
 
-        with observing(observe):
-            result = step()
-        stale = [x for x in compared if self._source(x) is not None]
-        if faulty := self._faulty(topological_order(result), began) + stale:
-            raise self._error(faulty[0], names.get(faulty[0]) or self.selection.name(faulty[0]))
-        return result
+        with recording(name_of) as trace:
+            yield trace
+        # A comparison leaves no graph, but its result would be just as stale.
+        compared = (x for call in trace.calls if not call.op.differentiable for x in call.inputs)
+        old = [
+            x.tensor
+            for x in compared
+            if x.tensor is not None and x.tensor.serial < began and x.is_tracked
+        ]
+        stale = [x for x in old if x not in self.trained and self._source(x) is not None]
+        for result in (y.tensor for y in trace.outputs if y.tensor is not None):
+            for x in self._faulty(topological_order(result), began) + stale:
+                raise self._error(x, trace.variable(x).name or self.selection.name(x))
 
     def _faulty(self, nodes: list[Tensor], began: int) -> list[Tensor]:
         read = [x for node in nodes if node.serial > began for x in node.inputs]

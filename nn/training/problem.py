@@ -1,9 +1,10 @@
-"""One training step, written once. The eager engine calls it; the compiler records it."""
+"""One training step, written once. The eager engine calls it, and the compiler traces it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,24 @@ from nn.data import Array, Examples
 from nn.objective import Objective
 from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, Optimizer, State
 from nn.training.parameters import Reads, Selection
-from tinygraph.backward import Gradients, backpropagate, sweep
+from tinygraph.backward import backpropagate, chain_rule
 from tinygraph.core.batches import Batches
-from tinygraph.core.operand import Function, Value
-from tinygraph.core.storage import holding
+from tinygraph.core.node import Gradients
+from tinygraph.core.operand import Value
+from tinygraph.core.storage import bound
 from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor, wrap
+from tinygraph.trace.tracer import NotTraceable
 
 _ROWS_IN_A_PART = 2048
+
+
+class TrainState(NamedTuple):
+    """All that a step reads and changes, with an entry in each list for each parameter."""
+
+    values: Sequence[Value]  # arrays or tracers; or the parameters, for the values that they have
+    rates: Sequence[Value]
+    optimizer: Sequence[State]
 
 
 class Problem:
@@ -90,12 +101,13 @@ class Problem:
     def states(self) -> list[State]:
         return [self.optimizer.state[p] for p in self.parameters]
 
-    def error(self, batch: Sequence[Value], seen: Function | None = None) -> Tensor:
-        return self.objective.error(*map(wrap, batch), seen=seen)
+    def error(self, *batch: Tensor) -> Tensor:
+        return self.objective.error(*batch)
 
-    def loss(self, batch: Sequence[Value]) -> Value:
+    def loss(self, *batch: Tensor) -> Tensor:
         """The error with its penalty."""
-        return self.objective.penalised(self.error(batch), len(self.examples))
+        error = self.objective.error(*batch)
+        return self.objective.penalised(error, len(self.examples))  # type: ignore[no-any-return]
 
     def parts(self, examples: Examples) -> Batches:
         """A whole set, split to bound memory if it is large and that is known to change nothing."""
@@ -109,34 +121,45 @@ class Problem:
         is_long = self.batches.steps == 1 and self.batches.rows > 16 * _ROWS_IN_A_PART
         return is_long and self.parts(self.examples).steps > 1
 
-    def gradients(self, batch: Sequence[Value], absorb: bool = True) -> tuple[Value, list[Value]]:
-        """The loss and its gradient for each parameter. No `.grad` is touched."""
-        loss, nodes = self.reads.graph(lambda: self.loss(batch))
-        seed = np.ones((), loss.dtype)
-        found = backpropagate(nodes, seed) if absorb else sweep(nodes, seed)
+    def gradients(self, batch: Sequence[Value], masks: bool = True) -> tuple[Value, list[Value]]:
+        """The loss and its gradient for each parameter. No `.grad` is touched.
+
+        Without `masks`, zero does not absorb.
+        """
+        loss, nodes = self.reads.graph(lambda: self.loss(*map(wrap, batch)))
+        found = (backpropagate if masks else chain_rule)(nodes, np.ones((), loss.dtype))
         return loss.current, self.of_parameters(found)
 
     def of_parameters(self, found: Gradients) -> list[Value]:
-        """The parameters' gradients out of a sweep's; zeros for any that it did not reach."""
+        """The parameters' gradients out of all those found; zeros for any that were not reached."""
         gradients = [found.get(p) for p in self.parameters]
         return [
             np.zeros(p.shape, p.dtype) if g is None else g
             for p, g in zip(self.parameters, gradients)
         ]
 
-    def updated(
-        self, gradients: list[Value], states: list[State], rates: Sequence[Value]
-    ) -> tuple[list[Value], list[State]]:
-        """The optimiser's next values and states."""
-        arguments = zip(self.parameters, gradients, states, rates)
-        pairs = [self.optimizer.update(p.data, g, state, lr) for p, g, state, lr in arguments]
+    def step(
+        self, state: TrainState, gradients: Callable[[], tuple[Value, list[Value]]]
+    ) -> tuple[TrainState, Value, list[Value]]:
+        """The next state, and the loss and gradients that led to it. Nothing is changed."""
+        if state.values is not self.parameters:
+            with self.at(state.values):
+                return self.step(state._replace(values=self.parameters), gradients)
+        loss, slopes = gradients()
+        arguments = zip(self.parameters, slopes, state.optimizer, state.rates)
+        pairs = [self.optimizer.update(p.data, g, own, lr) for p, g, own, lr in arguments]
         if not all(isinstance(pair, tuple) for pair in pairs):
             raise TypeError("An optimiser's update must return a pair: (next value, next state).")
-        return [value for value, _ in pairs], [tuple(state) for _, state in pairs]
+        values, states = [value for value, _ in pairs], [tuple(own) for _, own in pairs]
+        return TrainState(values, state.rates, states), loss, slopes
 
-    def holding(self, stand_ins: Sequence[Value]) -> AbstractContextManager[None]:
-        """Give the parameters other values, or placeholders, inside a `with` block."""
-        return holding(self.parameters, stand_ins)
+    @contextmanager
+    def at(self, values: Sequence[Value]) -> Iterator[None]:
+        """Inside this `with` block, read the parameters as having these values."""
+        with bound(dict(zip(self.parameters, values))):
+            yield
+            if any(p.data is not value for p, value in zip(self.parameters, values)):
+                raise NotTraceable("it assigns to a parameter; do that in a callback")
 
     def values(self) -> list[Array]:
         return [p.data.copy() for p in self.parameters]

@@ -19,6 +19,7 @@ from nn.training.problem import Problem
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value
+from tinygraph.core.storage import bound
 from tinygraph.core.values import is_finite, pieces
 from tinygraph.tensor import Tensor, wrap
 
@@ -129,11 +130,11 @@ def _for_each_row(parameter: Tensor, rows: int) -> tuple[int, ...]:
 def _jacobians(problem: Problem, batch: Sequence[Value]) -> tuple[Value, list[Value]]:
     """∂ŷ/∂p for every row: an array for each output and parameter, in that order.
 
-    Each row gets its own copy of the parameters, so one sweep for an output serves all rows.
+    Each row gets its own copy of the parameters, so one backward pass serves all rows.
     """
     x, parameters = batch[0], problem.parameters
     copies = [np.broadcast_to(p.data, _for_each_row(p, len(x))) for p in parameters]
-    with problem.holding(copies):
+    with bound(dict(zip(parameters, copies))):
         prediction = problem.net(wrap(x[:, None, :]))
         if prediction.shape != batch[1][:, None, :].shape:
             raise ValueError(f"the prediction has shape {prediction.shape}")
@@ -225,14 +226,14 @@ def _gauss_newton(monitor: Monitor) -> Array:
 
     # L2 and Tradeoff are sums of squares, so their slope at p = 1 is their curvature.
     error = Tensor(0.0, requires_grad=True)
-    with problem.holding([np.ones(p.shape) for p in problem.parameters]):
+    with bound({p: np.ones(p.shape) for p in problem.parameters}):
         total = problem.objective.penalised(error, len(examples))
         found = backpropagate(topological_order(total), np.ones(()))
     return np.asarray(found[error] * curvature + np.diag(_joined(problem.of_parameters(found))))
 
 
 def _rows_can_have_own_parameters(problem: Problem) -> bool:
-    """Whether `_jacobians` agrees with an ordinary sweep, on a few rows."""
+    """Whether `_jacobians` agrees with an ordinary backward pass, on a few rows."""
     batch = [array[:3] for array in problem.examples.arrays]
     try:
         _, blocks = _jacobians(problem, batch)

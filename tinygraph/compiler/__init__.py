@@ -1,7 +1,7 @@
 """From one step written in NumPy to a native loop over batches. It knows nothing of networks.
 
-record.py      run the step on placeholders, which build the nodes of graph.py
-effects.py     meanwhile watch a user's code for effects, with snapshot.py and native.py
+lower.py       trace the step, and turn each call into the nodes of graph.py
+effects.py     watch a user's code for effects as it is traced, with snapshot.py and native.py
 integers.py    check that every integer in it fits in a double
 fuse.py        group the nodes into kernels
 memory.py      lay the arrays out, and reuse their space

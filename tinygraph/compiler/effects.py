@@ -1,4 +1,4 @@
-"""Recording a step only if it has no effects, and leaving no trace either way.
+"""Compiling a step only if it has no effects, and leaving everything as it was either way.
 
 Native code never calls the step's Python again. That is right only if a call changes nothing
 that a later call reads, and takes nothing from outside: fresh entropy, the clock, a file.
@@ -18,12 +18,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinygraph.compiler.graph import NotCompilable
+from tinygraph.compiler.graph import LoweredStep, NotCompilable
 from tinygraph.compiler.native import effect_of
-from tinygraph.compiler.record import Recording
 from tinygraph.compiler.snapshot import Snapshot
 from tinygraph.core.frames import is_library, user_line
 from tinygraph.tensor import Tensor
+from tinygraph.trace.program import Trace
 
 # With these, code may work out an attribute's name as it runs.
 _REFLECTION = {
@@ -76,7 +76,7 @@ class _Watch:
         self.reason = self.reason or f"{reason} (at {user_line()}); {advice}"
         raise _Stop
 
-    def run(self, step: Callable[[], Recording], roots: Sequence[Any]) -> Recording:
+    def run(self, step: Callable[[], Trace], roots: Sequence[Any]) -> Trace:
         other: Any = sys.getprofile()
         is_cprofile = not callable(other) and hasattr(other, "enable")  # before Python 3.12
         if not (other is None or callable(other) or is_cprofile):
@@ -87,7 +87,7 @@ class _Watch:
             with suppress(_Stop):
                 self.snapshot.add((type(root).__name__, root) for root in roots)
                 sys.setprofile(self.on_event)
-                recording = step()
+                trace = step()
                 if sys.getprofile() != self.on_event:
                     self.refuse(
                         "it takes away the hook that watches it", "leave sys.setprofile alone"
@@ -101,7 +101,7 @@ class _Watch:
                 gc.enable()
         if self.reason:
             raise NotCompilable(self.reason)
-        return recording
+        return trace
 
     def on_event(self, frame: FrameType, event: str, function: Any) -> None:
         if id(frame.f_globals) in self.engine_globals:  # nearly always
@@ -151,12 +151,12 @@ class _Watch:
             self.refuse(effect)
 
 
-def _is_same(a: Recording, b: Recording) -> bool:
+def _is_same(a: LoweredStep, b: LoweredStep) -> bool:
     return a.structure == b.structure and a.same_constants(b)
 
 
 class Effects:
-    """Records steps that run a user's code, which they reach through `roots`.
+    """Watches steps that run a user's code, which they reach through `roots`.
 
     `updated` is an object, and those of its attributes that the caller changes between steps.
     """
@@ -165,39 +165,41 @@ class Effects:
         self, roots: Sequence[Any], parameters: Sequence[Tensor], updated: tuple[Any, Set[str]]
     ) -> None:
         self.roots, self.parameters, self.updated = roots, parameters, updated
-        self.recorded: list[tuple[Callable[[], Recording], Recording]] = []
+        self.earlier: list[tuple[Callable[[], Trace], LoweredStep]] = []
         # Whether a step leaves something behind that no step reads, such as `self.h = …`.
         self.leaves_values = False
 
-    def record(self, step: Callable[[], Recording]) -> Recording:
-        """The recording that `step` makes, or NotCompilable. Either way, all is as it was."""
+    def watch(
+        self, step: Callable[[], Trace], lower: Callable[[Trace], LoweredStep]
+    ) -> LoweredStep:
+        """The trace that `step` makes, lowered, or NotCompilable. Either way, all is as it was."""
         with ExitStack() as undo:
 
-            def watched(step: Callable[[], Recording]) -> tuple[Recording, list[str]]:
+            def watched(step: Callable[[], Trace]) -> tuple[LoweredStep, list[str]]:
                 watch = _Watch(self.parameters)
                 undo.callback(watch.snapshot.restore)
-                recording = watch.run(step, self.roots)
+                lowered = lower(watch.run(step, self.roots))
                 owner, names = self.updated
                 if id(owner) in watch.snapshot.seen and (read := names & watch.attributes):
                     raise NotCompilable(
                         f"it reads the `{min(read)}` of {type(owner).__name__}, which training "
                         "changes; copy what it needs in a callback"
                     )
-                return recording, watch.snapshot.changes()
+                return lowered, watch.snapshot.changes()
 
-            recording, changes = watched(step)
+            lowered, changes = watched(step)
             self.leaves_values |= bool(changes)
             if self.leaves_values:
                 # A change is harmless if it settles at once, and no step turns out differently.
                 cause = changes or ["it reads what an earlier step changed"]
                 try:
                     again, further = watched(step)
-                    pairs = [*self.recorded, (step, recording)] if self.recorded else []
-                    is_harmless = not further and _is_same(again, recording)
+                    pairs = [*self.earlier, (step, lowered)] if self.earlier else []
+                    is_harmless = not further and _is_same(again, lowered)
                     is_harmless = is_harmless and all(_is_same(watched(s)[0], r) for s, r in pairs)
-                except NotCompilable as reason:  # it has met a placeholder from the first call
+                except NotCompilable as reason:  # it has met a tracer from the first call
                     raise NotCompilable(f"{cause[0]}; {_ADVICE}") from reason
                 if not is_harmless:
                     raise NotCompilable(f"{(further or cause)[0]}; {_ADVICE}")
-        self.recorded.append((step, recording))
-        return recording
+        self.earlier.append((step, lowered))
+        return lowered

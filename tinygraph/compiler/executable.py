@@ -12,11 +12,10 @@ import numpy as np
 from tinygraph.compiler import machine
 from tinygraph.compiler.blas import write_gemm
 from tinygraph.compiler.fuse import fuse, suits_blas
-from tinygraph.compiler.graph import Node, Use
+from tinygraph.compiler.graph import LoweredStep, Node, Use
 from tinygraph.compiler.kernels import Emitter, coordinates_in, write_elementwise, write_move
 from tinygraph.compiler.llvm import Position, element_type
 from tinygraph.compiler.memory import ALIGNMENT, Buffer, MemoryPlan, aligned_zeros, lanes_for
-from tinygraph.compiler.record import Recording
 from tinygraph.compiler.reduce import ReductionWriter
 from tinygraph.core.limits import check_fits_in_memory
 
@@ -29,7 +28,7 @@ _MOST_CACHED = 128
 _ROWS_AHEAD = 8  # how early a shuffled row is prefetched
 
 
-def write_step(recording: Recording, target: machine.Target) -> Emitter:
+def write_step(recording: LoweredStep, target: machine.Target) -> Emitter:
     """The LLVM function for a recording, with the plan of its memory."""
     kernels = fuse(recording)
     itemsize = max((node.dtype.itemsize for node in recording.state), default=8)
@@ -66,7 +65,7 @@ def write_step(recording: Recording, target: machine.Target) -> Emitter:
     return emitter
 
 
-def _write_gather(emitter: Emitter, recording: Recording, first: Position, end: str) -> None:
+def _write_gather(emitter: Emitter, recording: LoweredStep, first: Position, end: str) -> None:
     """Copy the batch's rows out of the caller's arrays."""
     writer = emitter.writer
 
@@ -120,7 +119,7 @@ def _write_row_copy(emitter: Emitter, node: Node, source: str, known: dict[int, 
 class CompiledStep:
     """The machine code and memory layout, which recordings of the same structure share."""
 
-    def __init__(self, recording: Recording, target: machine.Target) -> None:
+    def __init__(self, recording: LoweredStep, target: machine.Target) -> None:
         emitter = write_step(recording, target)
         buffers, self.sizes = emitter.plan.buffers, emitter.plan.sizes
         check_fits_in_memory("One step", sum(self.sizes.values()), "Use a smaller batch_size.")
@@ -134,7 +133,7 @@ _cache: OrderedDict[Hashable, CompiledStep] = OrderedDict()
 _cache_lock = threading.Lock()
 
 
-def _compiled(recording: Recording) -> CompiledStep:
+def _compiled(recording: LoweredStep) -> CompiledStep:
     key = recording.structure, machine.host()
     with _cache_lock:
         code = _cache.pop(key, None)
@@ -149,13 +148,13 @@ def _compiled(recording: Recording) -> CompiledStep:
 class Executable:
     """A compiled step, with working memory of its own and the constants of one recording."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: LoweredStep) -> None:
         self.structure, self.code = recording.structure, _compiled(recording)
         self.scratch = aligned_zeros(self.code.sizes["scratch"])
         self.constants = aligned_zeros(self.code.sizes["constants"])
         self.load_constants(recording)
 
-    def load_constants(self, recording: Recording) -> None:
+    def load_constants(self, recording: LoweredStep) -> None:
         for position, buffer in self.code.constants.items():
             buffer.view(self.constants)[...] = recording.graph.constants[position].reshape(
                 buffer.shape

@@ -6,8 +6,7 @@ import math
 from collections import defaultdict
 from typing import TypeAlias
 
-from tinygraph.compiler.graph import LEAVES, REDUCTIONS, Axes, Node, Use
-from tinygraph.compiler.record import Recording
+from tinygraph.compiler.graph import LEAVES, REDUCTIONS, Axes, LoweredStep, Node, Use
 
 _CHEAP = ("add", "subtract", "multiply", "negative", "copy")
 _BLAS_TERMS, _BLAS_SIDE = 2**22, 32  # under these, our own product is the faster
@@ -57,7 +56,7 @@ def _in_order(node: Node) -> Axes:
 Readers: TypeAlias = dict[Node, list[tuple[Kernel, Axes]]]  # who reads each node, and how
 
 
-def fuse(recording: Recording) -> list[Kernel]:
+def fuse(recording: LoweredStep) -> list[Kernel]:
     """The kernels in running order. Nodes that no result needs are left out."""
     kernel_of, readers = _group(recording)
     kernels = sorted(set(kernel_of.values()), key=lambda kernel: kernel.root.number)
@@ -77,7 +76,7 @@ def fuse(recording: Recording) -> list[Kernel]:
     return kernels
 
 
-def _group(recording: Recording) -> tuple[dict[Node, Kernel], Readers]:
+def _group(recording: LoweredStep) -> tuple[dict[Node, Kernel], Readers]:
     """Last to first, a node joins the first kernel that reads it, unless that repeats work."""
     results = {recording.result, *recording.updates.values()}
     readers: Readers = defaultdict(list)

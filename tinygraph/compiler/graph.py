@@ -1,4 +1,4 @@
-"""The recorded program: a graph of array operations, simplified as it is built.
+"""The lowered program: a graph of array operations, simplified as it is built.
 
 Nodes have no axes of length 1. Transposing and broadcasting make no node: they only change how
 a consumer's axes map to its operand's.
@@ -6,6 +6,7 @@ a consumer's axes map to its operand's.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _LITERALS = (0.0, 1.0, -1.0, 2.0, 0.5)  # part of the code; other numbers are ru
 
 
 class NotCompilable(RuntimeError):
-    """The step can't be recorded. The message says why, and what to write instead."""
+    """The step can't be compiled. The message says why, and what to write instead."""
 
 
 class Use(NamedTuple):
@@ -139,14 +140,7 @@ class Graph:
         return None
 
     def _quotient(self, a: Use, b: Use, shape: Shape, dtype: DType) -> Use | None:
-        if self.value_of(b) == 1:
-            return a
-        if self.value_of(a) == 1 and b.node.op == "add":
-            one, power = b.operands()
-            if self.value_of(one) == 1 and power.node.op == "exp":  # 1 / (1 + eˣ)
-                x = self.elementwise("negative", power.operands(), shape, dtype)
-                return self.elementwise("sigmoid", [x], shape, dtype)
-        return None
+        return a if self.value_of(b) == 1 else None
 
     def _power(self, base: Use, exponent: Use, shape: Shape, dtype: DType) -> Use | None:
         n = self.value_of(exponent)
@@ -185,3 +179,24 @@ class Graph:
             x = self.elementwise("multiply", operands, shape, dtype)
         copies = math.prod(shape[axis] for axis in over if axis not in gone) if op == "sum" else 1
         return self.elementwise("multiply", [self.scalar(copies, dtype), x], shape, dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class LoweredStep:
+    """A step as a graph. The same machine code serves all that have the same structure."""
+
+    graph: Graph
+    state: list[Node]
+    data: list[Node]
+    rows: int
+    result: Node
+    updates: dict[Node, Node]  # the next value of each piece of state that changes
+
+    @functools.cached_property
+    def structure(self) -> tuple[Any, ...]:
+        updates = tuple((old.number, new.number) for old, new in self.updates.items())
+        return tuple(self.graph.nodes), self.rows, self.result.number, updates
+
+    def same_constants(self, other: LoweredStep) -> bool:
+        pairs = zip(self.graph.constants, other.graph.constants)
+        return all(a is b or np.array_equal(a, b, equal_nan=True) for a, b in pairs)

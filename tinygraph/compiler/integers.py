@@ -1,4 +1,4 @@
-"""Native code holds integers as doubles. This proves, while recording, that they stay exact."""
+"""Native code holds integers as doubles. This proves, while lowering, that they stay exact."""
 
 from __future__ import annotations
 

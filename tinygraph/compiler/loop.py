@@ -1,20 +1,24 @@
-"""Running a recorded step over the batches of many epochs, without coming back to Python."""
+"""Running a compiled step over the batches of many epochs, without coming back to Python."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygraph.compiler import machine
 from tinygraph.compiler.executable import Executable
+from tinygraph.compiler.graph import LoweredStep
+from tinygraph.compiler.lower import Step, lower, trace_step
 from tinygraph.compiler.memory import aligned_zeros
-from tinygraph.compiler.record import Recording, Step, record
 from tinygraph.core.batches import Batches
+from tinygraph.trace.program import Trace
+
+# watch(make a trace, lower it) does both, and refuses a step that has effects.
+Watch: TypeAlias = Callable[[Callable[[], Trace], Callable[[Trace], LoweredStep]], LoweredStep]
 
 # The loop over epochs is the same for every step. `setup` holds the Loop's addresses and sizes,
 # then an executable (function, scratch, constants, tables) for full batches and one for the last.
@@ -92,14 +96,14 @@ def _is_plain(array: Any, *dtypes: type) -> bool:
 
 
 class Loop:
-    """`step(state, batch) -> (result, next state)`, compiled for the batches of `data`.
+    """`step(state, batch) -> (next state, a scalar)`, compiled for the batches of `data`.
 
     `state` gives the shapes and dtypes. The Loop keeps its own, as the arrays in `.state`:
     write to them before `run`, and read from them after. A step that may have effects needs a
-    `watch`, which is handed each recording to make.
+    `watch`.
 
     >>> from tinygraph.core.batches import Batches
-    >>> step = lambda state, batch: (batch[0].max(), [state[0] + batch[0].sum()])
+    >>> step = lambda state, batch: ([state[0] + batch[0].sum()], batch[0].max())
     >>> loop = Loop(step, [np.zeros(())], [np.arange(5.0)], Batches.of(5, 2))
     >>> totals = np.zeros(1)
     >>> loop.run(np.array([[0, 1, 2, 3, 4]]), 0, 3, totals), loop.state, totals
@@ -112,14 +116,14 @@ class Loop:
         state: Sequence[Any],
         data: Sequence[Any],
         batches: Batches,
-        watch: Callable[[Callable[[], Recording]], Recording] = operator.call,
+        watch: Watch | None = None,
     ) -> None:
         if not all(_is_plain(x, np.float32, np.float64) and len(x) == batches.rows for x in data):
             raise ValueError(f"The data must be C-ordered floats, {batches.rows} rows of each.")
         self.step, self.data, self.batches = step, list(data), batches
-        self.state, self.watch = list(state), watch
+        self.state = list(state)
         self._pointers = np.array([x.ctypes.data for x in data], np.int64)
-        self._executables = [Executable(recording) for recording in self._record()]
+        self._executables = [Executable(lowered) for lowered in self._lowered(watch)]
         code = self._executables[0].code
         self._memory = aligned_zeros(code.sizes["state"])
         self.state = [
@@ -128,18 +132,21 @@ class Loop:
         ]
         self._link()
 
-    def _record(self) -> list[Recording]:
-        sizes = dict.fromkeys([self.batches.size, self.batches.last_size])
-        step = functools.partial(record, self.step, self.state, self.data)
-        return [self.watch(functools.partial(step, size)) for size in sizes]
+    def _lowered(self, watch: Watch | None) -> list[LoweredStep]:
+        lowering = functools.partial(lower, data=self.data)
+        tracings = [
+            functools.partial(trace_step, self.step, self.state, self.data, size)
+            for size in dict.fromkeys([self.batches.size, self.batches.last_size])
+        ]
+        return [watch(f, lowering) if watch else lowering(f()) for f in tracings]
 
-    def record_again(self) -> None:
+    def trace_again(self, watch: Watch | None = None) -> None:
         """Take in changes to the Python variables that the step reads."""
-        for i, recording in enumerate(self._record()):
-            if recording.structure == self._executables[i].structure:
-                self._executables[i].load_constants(recording)
+        for i, lowered in enumerate(self._lowered(watch)):
+            if lowered.structure == self._executables[i].structure:
+                self._executables[i].load_constants(lowered)
             else:
-                self._executables[i] = Executable(recording)
+                self._executables[i] = Executable(lowered)
         self._link()
 
     def _link(self) -> None:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygraph.compiler.fuse import Kernel
-from tinygraph.compiler.graph import DType, Node, Shape, storage
-from tinygraph.compiler.record import Recording
+from tinygraph.compiler.graph import DType, LoweredStep, Node, Shape, storage
 
 ALIGNMENT = 64
 # Small arrays go on the stack, for LLVM to keep in registers.
@@ -69,7 +68,7 @@ class Buffer(NamedTuple):
 class MemoryPlan:
     """A buffer for every node that is stored, and the size of each region."""
 
-    def __init__(self, recording: Recording, kernels: list[Kernel], width: int) -> None:
+    def __init__(self, recording: LoweredStep, kernels: list[Kernel], width: int) -> None:
         self.width = width
         self.buffers: dict[Node, Buffer] = {}
         self.sizes: dict[str, int] = defaultdict(int)

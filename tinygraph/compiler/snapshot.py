@@ -21,9 +21,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tinygraph.compiler.native import CONSTANTS, HOLDERS, SCALARS, effect_of, is_native
-from tinygraph.compiler.record import Placeholder
 from tinygraph.core.frames import is_library
+from tinygraph.core.primitive import Primitive
 from tinygraph.tensor import Tensor
+from tinygraph.trace.tracer import Tracer
 
 Labelled: TypeAlias = tuple[str, Any]  # an object, after the name that it was reached by
 
@@ -52,12 +53,12 @@ def _is_opaque(x: Any) -> bool:
 
 
 def _same(a: Any, b: Any, depth: int = 8) -> bool:
-    """Whether two values are equal, taking any two placeholders of one shape to be so."""
+    """Whether two values are equal, taking any two tracers of one shape to be so."""
     if a is b or type(a) is not type(b) or not depth:
         return a is b
     if isinstance(a, Tensor):
         return _same(a.data, b.data)
-    if isinstance(a, Placeholder):
+    if isinstance(a, Tracer):
         return bool(a.shape == b.shape)
     if isinstance(a, (np.ndarray, np.generic)):
         return bool((a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes()))
@@ -204,6 +205,8 @@ class Snapshot:
             self.saved.append(_attributes_of(x, _TENSOR_FIELDS))
             if not x.inputs:
                 yield label, x.data
+        elif isinstance(x, Primitive):
+            yield from [] if x.is_built_in else [(x.name, x.rule)]
         elif isinstance(x, types.ModuleType):
             if not is_library(x.__name__):
                 self._save_namespace(vars(x), self._is_named)
@@ -215,7 +218,7 @@ class Snapshot:
                 f"it uses `{label}`, of type {type(x).__name__}, which may change unseen",
                 "give it plain numbers and arrays, and use iterators and files in a callback",
             )
-        elif not isinstance(x, CONSTANTS):
+        elif not isinstance(x, (*CONSTANTS, Tracer)):
             yield from self._contents(label, x)
             yield from self._attributes(x)
 

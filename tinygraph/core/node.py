@@ -1,4 +1,4 @@
-"""What the backward pass needs of a node. tensor.py says what each field holds."""
+"""What the backward pass needs of a Tensor, so that it need not import one."""
 
 from __future__ import annotations
 

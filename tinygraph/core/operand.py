@@ -35,7 +35,7 @@ def implements(*numpy_functions: Function) -> Callable[[F], F]:
     def register(ours: F) -> F:
         REGISTRY.update(dict.fromkeys(numpy_functions, ours))
         if isinstance(numpy_functions[0], np.ufunc) and hasattr(ours, "ufunc"):
-            ours.ufunc = numpy_functions[0]  # type: ignore[attr-defined]
+            ours.ufunc = numpy_functions[0]
         return ours
 
     return register

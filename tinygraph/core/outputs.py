@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Closure, Function, Operand, Value
-from tinygraph.core.primitive import Kind, Primitive
+from tinygraph.core.primitive import Kind, Primitive, movement
 
 
 class Bundle:
@@ -29,12 +29,14 @@ class Bundle:
         return Bundle(b if a is None else a if b is None else a + b for a, b in pairs)
 
 
-def _pick(bundle: Bundle, *, position: int) -> Any:
-    places = range(len(bundle.parts))
-    return bundle.parts[position], lambda g, y: Bundle(g if i == position else None for i in places)
+@movement
+def pick(bundle: Value, *, position: int, count: int) -> Any:
+    def by_bundle(g: Value, y: Value) -> Bundle:
+        return Bundle(g if i == position else None for i in range(count))
 
-
-pick = Primitive(_pick, Kind.MOVEMENT, name="pick")
+    if isinstance(bundle, Operand):  # no NumPy function would lead back here
+        return pick(bundle, position=position, count=count), by_bundle
+    return bundle.parts[position], by_bundle
 
 
 class SeveralOutputs(Primitive):
@@ -57,5 +59,5 @@ class SeveralOutputs(Primitive):
 
     def _apart(self, bundle: Value) -> tuple[Value, ...]:
         if isinstance(bundle, Operand):
-            return tuple(pick(bundle, position=i) for i in range(self.outputs))
+            return tuple(pick(bundle, position=i, count=self.outputs) for i in range(self.outputs))
         return tuple(bundle.parts)

@@ -1,9 +1,9 @@
 """An overflow that reaches the result must not leave a finite, wrong gradient.
 
 Where eˣ has overflowed, the slope of ln(1 + eˣ) is 1/∞ × ∞, and zero must not absorb that. So if
-an overflow has made the result infinite or NaN, two things change in the backward pass. Only an upstream
-gradient of 0 absorbs, as in a mask. And a gradient that depends on how large an overflowed number
-really is becomes NaN.
+an overflow has made the result infinite or NaN, two things change going backward. Only an
+upstream gradient of 0 absorbs, as in a mask. And a gradient that depends on how large an
+overflowed number really is becomes NaN.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def _share(node: Node, position: int, closure: Closure, g: Value, y: Value) -> V
     return share + np.where(spoilt & lost if by_element else spoilt, nan, 0)
 
 
-def _needs_lost_numbers(node: Node, position: int, upstream: Value, lost: Value) -> Value:
+def _needs_lost_numbers(node: Any, position: int, upstream: Value, lost: Value) -> Value:
     """Where a closure's answer changes once the numbers that left the range are back inside."""
     inputs = [_in_range(x, np.isinf(x), size) for size, x in enumerate(node.given, 1)]
     try:

@@ -61,8 +61,9 @@ class Primitive:
         self.decomposition: Function | None = None
 
     def __call__(self, *inputs: Value, **options: Any) -> Value:
-        if options and len(inputs) < len(self._parameters):
-            inputs = self._by_position(inputs, options)
+        for x in options.values():
+            if isinstance(x, Operand):
+                return self.bind(self._by_position(inputs, options), options)
         return self.bind(inputs, options)
 
     def bind(self, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
@@ -82,7 +83,7 @@ class Primitive:
             return watcher(top, self, inputs, options)
         return top.apply(self, inputs, options)
 
-    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Sequence[Value]:
+    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
         """The output and then the closures, for the values inside Tensors.
 
         Among those, a tracer or a symbol is handed the primitive itself to make the output.
@@ -118,30 +119,21 @@ class Primitive:
                 arrays[i] = as_array(x, copy)
         return tuple(arrays)
 
-    @functools.cached_property
-    def _parameters(self) -> dict[str, Any]:
-        """The rule's parameters that can be inputs, in order, with their defaults."""
-        try:
-            parameters = inspect.signature(self.rule).parameters.values()
-        except ValueError:  # a function written in C need not say
-            return {}
-        kinds = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
-        return {p.name: p.default for p in parameters if p.kind in kinds}
-
     def _by_position(self, inputs: tuple[Value, ...], options: dict[str, Any]) -> tuple[Value, ...]:
         """`inputs`, followed by the Tensors among `options`, which are taken out of it.
 
         Closures go by position, so the parameters before such a Tensor become inputs too. Any
         other plain value, such as `axis=0`, stays an option.
         """
-        remaining = list(self._parameters)[len(inputs) :]
+        defaults = _positional_parameters(self)
+        remaining = list(defaults)[len(inputs) :]
         for i, key in enumerate(remaining):
             if not isinstance(options.get(key), Operand):
                 later = [options[k] for k in remaining[i:] if isinstance(options.get(k), Operand)]
                 is_first = not any(isinstance(x, Operand) for x in inputs)
                 if not any(is_first or getattr(x, "requires_grad", False) for x in later):
                     break
-            value = options.pop(key, self._parameters[key])
+            value = options.pop(key, defaults[key])
             if value is Parameter.empty:
                 raise TypeError(f"The primitive `{self.name}` is missing its argument `{key}`.")
             if value is None or isinstance(value, str) or callable(value):
@@ -157,6 +149,17 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
+
+
+@functools.lru_cache(256)
+def _positional_parameters(op: Primitive) -> dict[str, Any]:
+    """The rule's parameters that can be inputs, in order, with their defaults."""
+    try:
+        parameters = inspect.signature(op.rule).parameters.values()
+    except ValueError:  # a function written in C need not say
+        return {}
+    kinds = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
+    return {p.name: p.default for p in parameters if p.kind in kinds}
 
 
 def declare(kind: Kind, **traits: Any) -> functools.partial[Primitive]:

@@ -67,3 +67,36 @@ def map_nested(
         return {key: map_nested(function, item, is_leaf) for key, item in nest.items()}
     items = [map_nested(function, item, is_leaf) for item in nest]
     return getattr(nest, "_make", type(nest))(items)  # a named tuple is built by _make
+
+
+def _is_array_like(x: Any) -> bool:
+    """A list of plain numbers (or of such lists) is one array, not a container of many."""
+    return (
+        type(x) is list and bool(x) and all(type(i) in (int, float) or _is_array_like(i) for i in x)
+    )
+
+
+def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
+    return map_nested(function, nest, is_leaf=_is_array_like)
+
+
+def flatten(nest: Any, like: Any = None) -> list[Any]:
+    """The arrays inside `nest`, in the order and structure of `like` if that is given."""
+    if like is None:
+        found: list[Any] = []
+        map_arrays(found.append, nest)
+        return found
+    if isinstance(like, dict):
+        return [x for key in like for x in flatten(nest[key], like[key])]
+    if isinstance(like, (list, tuple)):
+        if not isinstance(nest, (list, tuple)) or len(nest) != len(like):
+            raise ValueError(
+                f"Expected a list or tuple of {len(like)} arrays, but got {nest!r:.60}."
+            )
+        return [x for pair in zip(nest, like) for x in flatten(*pair)]
+    return [nest]
+
+
+def unflatten(like: Any, arrays: Sequence[Any]) -> Any:
+    remaining = iter(arrays)
+    return map_nested(lambda _: next(remaining), like)

@@ -23,6 +23,7 @@ def unary(ufunc: Function, derivative: Function) -> None:
     def rule(x: Value) -> Any:
         return ufunc(x), lambda g, y: derivative(g, x, y)
 
+    rule.__module__ = derivative.__module__  # the manual lists functions by family
     implements(ufunc)(elementwise(rule, name=ufunc.__name__))
 
 

@@ -137,6 +137,7 @@ def _nan_where(unknown: Value, x: Value, source: Value) -> Value:
 def eigh(a: Value, *, UPLO: Any) -> Any:
     def by_a(g: Value, y: Value) -> Value:
         (w, v), (g_w, g_v) = y, _or_zeros(g, y)
+        w = plain(w) if g[1] is None else w  # only the vectors' gradient reads the values
         both_used = g[0] is not None and g[1] is not None
         inner = _in_own_basis(w[..., None, :], g_w[..., None, :], [g_v], [v.mT @ g_v], both_used)
         return v @ inner @ v.mT
@@ -163,6 +164,7 @@ def svd(a: Value) -> Any:
         (u, s, vh), (g_u, g_s, g_vh) = y, _or_zeros(g, y)
         s, g_s, v, g_v = s[..., None, :], g_s[..., None, :], vh.mT, g_vh.mT
         vectors_used = g[0] is not None or g[2] is not None
+        s = s if vectors_used else plain(s)
         s, of_u, of_v = np.where(_vanishes(s, a), 0, s), u.mT @ g_u, v.mT @ g_v
         opposed = (of_u - of_v - (of_u - of_v).mT) / 2
         inner = _in_own_basis(s, g_s, [g_u, g_v], [of_u, of_v], vectors_used and g[1] is not None)

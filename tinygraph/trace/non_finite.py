@@ -50,7 +50,7 @@ def value_origins(trace: Trace, results: Iterable[Variable]) -> list[Origin]:
 
 
 def _suspects(call: Call, bad: Any) -> list[tuple[Variable, Any]]:
-    """The inputs with non-finite elements behind the `bad` ones of a result, and which those are."""
+    """The inputs with non-finite elements behind a result's `bad` ones, and which those are."""
     reach = [bad if call.kind is Kind.ELEMENTWISE else True] * len(call.inputs)
     if call.op is where:
         chosen = np.asarray(call.inputs[0].value, bool)

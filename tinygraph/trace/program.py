@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -133,6 +134,13 @@ class Trace:
         self.variables[tensor] = variable
         return variable
 
+    def failed_to_broadcast(self) -> bool:
+        """Whether the call that failed is elementwise, with shapes that don't go together."""
+        if self.failed is None or self.failed.kind is not Kind.ELEMENTWISE:
+            return False
+        axes = itertools.zip_longest(*(x.shape[::-1] for x in self.failed.inputs), fillvalue=1)
+        return any(len({*lengths} - {1}) > 1 for lengths in axes)
+
     def sources(self, results: Iterable[Variable], *, with_slope: bool = False) -> set[Variable]:
         """`results` and all that they came from; `with_slope`, all that their gradient reaches."""
         found = set(results)
@@ -140,6 +148,14 @@ class Trace:
             if not found.isdisjoint(call.outputs):
                 pairs = zip(call.inputs, call.closures)
                 found.update((x for x, closure in pairs if closure) if with_slope else call.inputs)
+        return found
+
+    def dependents(self, variables: Iterable[Variable]) -> set[Variable]:
+        """`variables` and all that were computed from them."""
+        found = set(variables)
+        for call in self.calls:
+            if not found.isdisjoint(call.inputs):
+                found.update(call.outputs)
         return found
 
     def calls_behind(self, results: Iterable[Variable]) -> list[Call]:

@@ -165,7 +165,9 @@ def _shape_and_dtype(
 ) -> tuple[Shape, np.dtype[Any]]:
     """Those of a call's output. NumPy works them out, on dummies that take little time or room."""
     if op.kind is Kind.ELEMENTWISE:
-        types = [type(x.value) if type(x.value) in (int, float) else x.dtype for x in inputs]
+        types: list[Any] = [
+            type(x.value) if type(x.value) in (int, float) else x.dtype for x in inputs
+        ]
         shape = _broadcast_shapes(*[x.shape for x in inputs])
         return shape, _result_type(op, *types, **options)
     dummies = [

@@ -57,7 +57,7 @@ class CustomPrimitive(Primitive):
         output = super().bind(self._as_arrays(inputs, copy=True), options)
         return wrap(self._held(output)) if options and type(output) is Tensor else output
 
-    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Sequence[Value]:
+    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
         result = self.rule(*values, **options)
         if type(result) is not tuple:
             raise self._malformed()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -21,8 +21,8 @@ from tinygraph.core.primitive import (
     opaque,
 )
 from tinygraph.core.storage import is_unchanged, unwrap
-from tinygraph.core.values import as_array, map_nested
-from tinygraph.tensor import Tensor, next_serial
+from tinygraph.core.values import as_array, flatten, map_arrays, map_nested, unflatten
+from tinygraph.tensor import Tensor, next_serial, wrap
 
 Argnums: TypeAlias = int | Sequence[int]
 
@@ -49,13 +49,17 @@ def final(gradient: Value, *depends_on: Value, name: str, cause: Exception) -> A
     return gradient, None, *[refuse] * len(depends_on)
 
 
-def _as_it_was(x: Value, value: Value) -> Value:
+def _as_it_was(x: Value, value: Value, stays_tracked: bool = False) -> Value:
     """`x` in the graph, with the `value` that it had before any change to its `.data`."""
-    if not isinstance(x, Tensor) or is_unchanged(x.current, value):
+    if not isinstance(x, Tensor):
         return x
-    node = variable(x)
-    node.stored = node.output = value
-    node.given = [value]
+    is_revived = stays_tracked and bool(x.inputs) and not x.requires_grad
+    if is_unchanged(x.current, value) and not is_revived:
+        return x
+    node = wrap(value, variable)
+    node.requires_grad, node.options, node.scope = x.requires_grad or is_revived, {}, None
+    node.inputs, node.given = (x,), [value]
+    node.output, *node.closures = variable.rule(value)
     return node
 
 
@@ -80,43 +84,11 @@ def replayed(node: Any) -> tuple[Sequence[Closure | None], Value]:
             cause = error.with_traceback(None)  # which would keep the graph alive
             return final(gradient, g, *node.inputs, name=node.op.name, cause=cause)
 
-    inputs = list(map(_as_it_was, node.inputs, node.given))
+    # A user's rule shows that it is opaque only on inputs that are tracked, as they first were.
+    inputs = [_as_it_was(*pair, not node.op.is_built_in) for pair in zip(node.inputs, node.given)]
     rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **node.options))
     closures = [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)]
     return closures, _as_it_was(node, node.output)
-
-
-def _is_array_like(x: Any) -> bool:
-    """A list of plain numbers (or of such lists) is one array, not a container of many."""
-    return (
-        type(x) is list and bool(x) and all(type(i) in (int, float) or _is_array_like(i) for i in x)
-    )
-
-
-def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
-    return map_nested(function, nest, is_leaf=_is_array_like)
-
-
-def flatten(nest: Any, like: Any = None) -> list[Any]:
-    """The arrays inside `nest`, in the order and structure of `like` if that is given."""
-    if like is None:
-        found: list[Any] = []
-        map_arrays(found.append, nest)
-        return found
-    if isinstance(like, dict):
-        return [x for key in like for x in flatten(nest[key], like[key])]
-    if isinstance(like, (list, tuple)):
-        if not isinstance(nest, (list, tuple)) or len(nest) != len(like):
-            raise ValueError(
-                f"Expected a list or tuple of {len(like)} arrays, but got {nest!r:.60}."
-            )
-        return [x for pair in zip(nest, like) for x in flatten(*pair)]
-    return [nest]
-
-
-def unflatten(like: Any, arrays: Sequence[Any]) -> Any:
-    remaining = iter(arrays)
-    return map_nested(lambda _: next(remaining), like)
 
 
 class _Linearized:
@@ -149,7 +121,11 @@ class _Linearized:
             leaf.requires_grad = False
         for node in itertools.chain(self.variables, *graphs):
             if node.inputs and node.serial > level:
-                node.requires_grad = any([getattr(x, "requires_grad", False) for x in node.inputs])
+                for x in node.inputs:
+                    if isinstance(x, Tensor) and x.requires_grad:
+                        break
+                else:
+                    node.requires_grad = False
         self.nested = TRACKING.get() and any(y.requires_grad for y in self.outputs)
 
     def _between(self, nodes: list[Any]) -> list[Any]:
@@ -298,7 +274,7 @@ def _stacked(rows: list[Value], dtype: Any) -> Value:
 
 
 def _by_rows(call: _Linearized, output: int) -> list[Value]:
-    """One output's Jacobian for each variable, from a backward pass for each element of the output."""
+    """One output's Jacobian for each variable, from a backward pass for each of its elements."""
     rows = [call.pull(output, unit) for unit in _unit_vectors(call.outputs[output])]
     return [_stacked([row[i] for row in rows], x.dtype) for i, x in enumerate(call.variables)]
 

@@ -13,10 +13,10 @@ from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Function, Value
 from tinygraph.core.storage import unwrap
-from tinygraph.core.values import as_array, pieces
+from tinygraph.core.values import as_array, flatten, map_arrays, pieces, unflatten
 from tinygraph.tensor import Tensor, no_grad
 from tinygraph.trace.recording import recording
-from tinygraph.transforms.derivatives import flatten, grad, map_arrays, unflatten, vjp
+from tinygraph.transforms.derivatives import grad, vjp
 
 _STEP = 1e-4
 _SEED = -1.5  # not 1, or a closure that forgets its upstream gradient would pass
@@ -75,7 +75,7 @@ def gradcheck(
         outputs = list(names(map_arrays(_in_float64, first), "the result"))
         reached = trace.sources(trace.variable(y) for y in flatten(first) if isinstance(y, Tensor))
         sources = {x.tensor for x in reached if x.tensor is not None}
-        sources.update(*(topological_order(x.tensor) for x in trace.inputs if x in reached))
+        sources.update(*(topological_order(x) for x in sources if trace.variable(x).call is None))
         _refuse_originals({i: args[i] for i in chosen}, stand_ins, sources)
         if not check(flat, outputs).any():
             _refuse_unrelated(stand_ins, sources, set(trace.variables))

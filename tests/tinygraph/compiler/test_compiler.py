@@ -9,7 +9,7 @@ from support import assert_slope
 
 import tinygraph as tg
 from tinygraph.compiler import Loop, NotCompilable, executable, machine
-from tinygraph.compiler.record import record
+from tinygraph.compiler.lower import lower, trace_step
 from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.core.batches import Batches
 
@@ -23,7 +23,7 @@ def natively(function, *arrays):
     state = [*arrays, np.zeros(expected.shape, arrays[0].dtype)]
 
     def step(state, batch):
-        return 0.0, [*state[:-1], function(*state[:-1])]
+        return [*state[:-1], function(*state[:-1])], 0.0
 
     loop = Loop(step, state, [np.zeros(1)], Batches.of(1, 1))
     for own, given in zip(loop.state, state):
@@ -169,14 +169,14 @@ def test_products_large_enough_for_blas(flip, dtype):
 def test_state_is_not_overwritten_while_it_is_still_needed():
     def step(state, batch):
         a, b, _ = state
-        return a.sum(), [b + 1, a + a.T, a]
+        return [b + 1, a + a.T, a], a.sum()
 
     start = [np.arange(9.0).reshape(3, 3), np.ones((3, 3)), np.zeros((3, 3))]
     loop = Loop(step, start, [np.zeros(1)], Batches.of(1, 1))
     for own, given in zip(loop.state, start):
         own[...] = given
     assert loop.run_in_order() == 36
-    assert_array_equal(loop.state, step(start, None)[1])
+    assert_array_equal(loop.state, step(start, None)[0])
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (3,), (8,), (70,), (2, 5), (9, 1, 2)])
@@ -187,19 +187,19 @@ def test_batches_hold_the_rows_that_the_order_names(shape, size):
     batches = Batches.of(21, size)
 
     def step(state, batch):
-        return 1.0, [state[0] * 3 + batch[0].sum(axis=0)]
+        return [state[0] * 3 + batch[0].sum(axis=0)], 1.0
 
     loop, expected = Loop(step, [data[0]], [data], batches), [0]
     loop.run(order, 0, batches.steps, totals)
     for number in range(batches.steps):
-        _, expected = step(expected, [data[order[0, batches.span(number)]]])
+        expected, _ = step(expected, [data[order[0, batches.span(number)]]])
     assert_allclose(loop.state[0], expected[0], 1e-10)
     assert totals[0] == batches.steps
 
 
 def test_nothing_that_could_read_outside_a_buffer_reaches_native_code():
     def step(state, batch):
-        return batch[0].sum(), state
+        return state, batch[0].sum()
 
     with pytest.raises(ValueError, match="C-ordered"):
         Loop(step, [], [np.zeros(8)[::2]], Batches.of(4, 1))
@@ -219,7 +219,7 @@ def test_a_rule_that_only_numpy_can_run_is_named():
 
 def layer_step(state, batch):
     loss, slope = tg.value_and_grad(lambda w: np.sum(tg.sigmoid(batch[0] @ w) ** 2))(state[0])
-    return loss, [state[0] - 0.1 * slope]
+    return [state[0] - 0.1 * slope], loss
 
 
 @pytest.mark.parametrize(
@@ -241,7 +241,8 @@ def layer_step(state, batch):
 def test_other_processors_get_vector_code(target, vector_instruction, absent):
     machine.llvm.initialize_all_targets()
     machine.llvm.initialize_all_asmprinters()
-    recording = record(layer_step, [np.zeros((17, 12))], [np.zeros((64, 17))], 8)
+    data = [np.zeros((64, 17))]
+    recording = lower(trace_step(layer_step, [np.zeros((17, 12))], data, 8), data)
     text = executable.write_step(recording, target).writer.module(
         executable.SIGNATURE, machine.ATTRIBUTES
     )

@@ -19,12 +19,13 @@ from support import ENGINES, run_script, table
 import nn
 import tinygraph as tg
 from tinygraph.compiler import Loop, NotCompilable
-from tinygraph.compiler.record import Placeholder, record
+from tinygraph.compiler.lower import lower, trace_step
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import REGISTRY
 from tinygraph.core.storage import unwrap
 from tinygraph.ops.logic import QUERIES
 from tinygraph.tensor import wrap
+from tinygraph.trace.tracer import Tracer
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
@@ -46,21 +47,21 @@ EAGER_ONLY = """
 INEXACT = ("float16", "integers")  # the reasons to refuse what does compile on floats
 
 
-def on_placeholders(function, arrays, state):
-    recorder = state[0].recorder
-    given = [Placeholder(recorder, recorder.graph.array(x), x.shape) for x in arrays]
+def on_tracers(function, arrays, state):
+    tracing = state[0].tracing
+    given = [Tracer(tracing, tracing.variable(x)) for x in arrays]
     return [unwrap(y) for y in function(*map(wrap, given))]
 
 
 def recorded(function, arrays):
-    """The results of `function`, a list, when it is given Tensors that hold placeholders."""
-    found = []
+    """The results of `function`, a list, when it is given Tensors that hold tracers."""
+    found, data = [], [np.zeros(1)]
 
     def step(state, batch):
-        found.extend(on_placeholders(function, arrays, state))
-        return 0.0, state
+        found.extend(on_tracers(function, arrays, state))
+        return state, sum(np.sum(y != y) for y in found if isinstance(y, Tracer))
 
-    record(step, [np.zeros(())], [np.zeros(1)], 1)
+    lower(trace_step(step, [np.zeros(())], data, 1), data)
     return found
 
 
@@ -68,11 +69,11 @@ def natively(jobs):
     """The results of each (function, arrays, recorded results), all from one native program."""
 
     def computed(outputs):
-        return [y for ys in outputs for y in ys if isinstance(y, Placeholder)]
+        return [y for ys in outputs for y in ys if isinstance(y, Tracer)]
 
     def step(state, batch):
-        outputs = [on_placeholders(function, arrays, state) for function, arrays, _ in jobs]
-        return 0.0, [state[0], *computed(outputs)]
+        outputs = [on_tracers(function, arrays, state) for function, arrays, _ in jobs]
+        return [state[0], *computed(outputs)], 0.0
 
     outputs = [ys for _, _, ys in jobs]
     state = [np.zeros(()), *(np.zeros(y.shape) for y in computed(outputs))]

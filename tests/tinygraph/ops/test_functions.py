@@ -105,7 +105,7 @@ COMPILING = """
 def test_what_losses_commonly_use_compiles(case):
     arrays = variables(case)
     gradient = tg.grad(lambda xs: sum(np.sum(np.sin(y)) for y in results(case, *xs)))
-    loop = Loop(lambda state, _: (0.0, gradient(state)), arrays, [np.zeros(1)], Batches.of(1, 1))
+    loop = Loop(lambda state, _: (gradient(state), 0.0), arrays, [np.zeros(1)], Batches.of(1, 1))
     for own, given in zip(loop.state, arrays):
         own[...] = given
     loop.run_in_order()

@@ -1,0 +1,200 @@
+"""The mistakes in a loss that would otherwise train on without a word, read from its trace."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nn.activations import RANGES, made_by
+from nn.data import Array
+from nn.objective import Objective, check_shapes
+from nn.training.problem import Problem
+from tinygraph.backward import backpropagate, topological_order
+from tinygraph.core.frames import user_frame
+from tinygraph.core.operand import Value
+from tinygraph.core.primitive import Kind
+from tinygraph.tensor import Tensor, wrap
+from tinygraph.trace.program import Call, Trace, Variable
+from tinygraph.trace.recording import recording
+from tinygraph.trace.rows import Role, RowFlow
+
+_ROUNDING = 1e-6  # by which scaled targets may overshoot their range
+_SMALL_GRADIENT = 1e-3  # that the ε in ln(Σ + ε) may leave where there would be none
+_ROWS_TRIED = 256
+
+
+@dataclass
+class Trial:
+    """One run of the loss on some rows, whether or not it got to the end."""
+
+    trace: Trace
+    batch: list[Variable]
+    error: Tensor | None = None
+    prediction: list[Value] = field(default_factory=list)
+    failure: Exception | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, arrays: Sequence[Array], *, is_first: bool = False) -> Trial:
+        """The first trial includes the penalty, and refuses Tensors that training would miss."""
+        tensors = list(map(wrap, arrays))
+        with problem.reads.recording() if is_first else recording() as trace:
+            trial = cls(trace, [trace.variable(x) for x in tensors])
+            try:
+                trial.error = problem.objective.error(*tensors, seen=trial.prediction.append)
+                if is_first:
+                    loss = problem.objective.penalised(trial.error, len(problem.examples))
+                    trace.outputs.append(trace.variable(loss))
+            except Exception as failure:
+                trial.failure = failure
+        return trial
+
+    def flow(self) -> RowFlow:
+        return RowFlow(self.trace, self.batch)
+
+    def steepest(self, problem: Problem) -> float:
+        """The largest finite element of the error's gradient."""
+        if self.error is None:
+            return 0.0
+        seed = np.ones((), self.error.dtype)
+        gradients = problem.of_parameters(backpropagate(topological_order(self.error), seed))
+        return max(float(np.abs(g).max(initial=0, where=np.isfinite(g))) for g in gradients)
+
+
+def check_loss(problem: Problem, arrays: list[Array], given_rows: int) -> Value:
+    """Run the loss on a batch, and refuse the mistakes below. Returns any prediction.
+
+    `given_rows` counts the training rows with any that were held out from them.
+    """
+    trial = Trial.of(problem, arrays, is_first=True)
+    if not problem.objective.is_built_in:
+        flow = trial.flow()
+        _check_pairings(problem, arrays, flow)
+        _check_outside_arrays(problem, trial, flow, {given_rows, len(problem.examples)})
+    if trial.failure:
+        if trial.prediction and trial.trace.failed_to_broadcast():
+            check_shapes(trial.prediction[0], arrays[1], trial.failure)
+        raise trial.failure
+    if not problem.objective.is_built_in:
+        problem.refresh()  # a Module may make its parameters in its first call
+        if problem.batches.size == 1 == len(arrays[0]):
+            _check_one_row_is_enough(problem, trial, flow)
+    _check_connected(problem, trial)
+    return trial.prediction[-1] if trial.prediction else None
+
+
+def _check_pairings(problem: Problem, arrays: list[Array], flow: RowFlow) -> None:
+    """Refuse (rows, 1) against (rows,), and its kin, which NumPy makes rows × rows."""
+    rows = len(arrays[0])
+    if rows == 1 or not flow.pairings:
+        return
+    # An axis may be as long as the batch by chance. It is not also as long as another batch.
+    other = Trial.of(
+        problem, [np.concatenate([x[: rows if rows <= 64 else 32]] * 2) for x in arrays]
+    )
+    confirmed = {(call.op, call.line) for call, _ in other.flow().pairings}
+    for call, (a, b) in flow.pairings:
+        if other.failure or (call.op, call.line) in confirmed:
+            raise ValueError(
+                f"The loss broadcasts shape {a} against {b} into {np.broadcast_shapes(a, b)} in "
+                f"`{call.op.name}`, at {call.line}. That pairs every row with every other. "
+                "Prediction and target are both rows × outputs: keep both that way, or take "
+                "[:, 0] of both. If you do mean all pairs, write a[:, None] and b[None, :]."
+            )
+
+
+def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: set[int]) -> None:
+    """Refuse an array with a value for each row of the set, which a batch's rows don't follow."""
+    trace, rows = trial.trace, trial.batch[0].shape[0]
+    failed = [trace.failed] if trace.failed and trial.failure else []
+    of_batch, of_target = trace.dependents(trial.batch), trace.dependents(trial.batch[1:2])
+    sizes = sizes - {1, problem.net.outputs}
+    for call in (*trace.calls, *failed):
+        outside = [x for x in call.inputs if x not in of_batch and not x.is_tracked]
+        if not (outside := [x for x in outside if x.ndim and x.shape[0] in sizes]):
+            continue
+        for x in filter(of_batch.__contains__, call.inputs):
+            # The inputs alone may well be set against the whole set, as in a kernel.
+            is_error = (x.is_tracked or x in of_target) and call.kind is Kind.ELEMENTWISE
+            for array in outside:
+                roles, at = flow.roles(x, call), -array.ndim
+                is_stretched = (
+                    array.ndim <= x.ndim and x.shape[at] == 1 and roles[at] is not Role.INSERTED
+                )
+                if Role.ROWS in roles and (call in failed or (is_error and is_stretched)):
+                    raise _outside_array_error(call, x, array, rows) from trial.failure
+
+
+def _outside_array_error(call: Call, x: Variable, array: Variable, rows: int) -> ValueError:
+    return ValueError(
+        f"The loss sets an outside array of shape {array.shape}, with a value for each row of "
+        f"the set, against shape {x.shape} from a batch of {rows} row(s), in `{call.op.name}`, at "
+        f"{call.line}. Its values don't line up with the batch's rows. Pass weights as "
+        "sample_weight=, and anything else as a column of Y. If you do mean all pairs, write "
+        "a[:, None] and b[None, :]."
+    )
+
+
+def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> None:
+    """Refuse a loss that compares rows, and so has a gradient on several but none on one."""
+    is_tracked = trial.error is not None and trial.error.requires_grad
+    if is_tracked and not (flow.compares_rows and trial.steepest(problem) < _SMALL_GRADIENT):
+        return
+    count = len(problem.examples)
+    chosen = np.linspace(0, count - 1, min(count, _ROWS_TRIED)).astype(int)
+    arrays = problem.examples.take(chosen).arrays
+    together = Trial.of(problem, arrays)
+    if not together.flow().compares_rows or not (slope := together.steepest(problem)):
+        return
+    alone = (Trial.of(problem, [x[i : i + 1] for x in arrays]) for i in range(len(chosen)))
+    if all(each.steepest(problem) < _SMALL_GRADIENT * slope for each in alone):
+        raise ValueError(
+            "The loss compares rows with each other, so a batch of one row gives it no gradient, "
+            "and nothing would be learnt. Pass a batch_size such as 32, or batch_size=None for the "
+            "whole set."
+        )
+
+
+def _check_connected(problem: Problem, trial: Trial) -> None:
+    """Refuse an error whose gradient is zero whatever the weights, for any parameter it uses."""
+    trace, error = trial.trace, trial.error
+    assert error is not None
+    reached = {x.tensor for x in trace.sources([trace.variable(error)], with_slope=True)}
+    cut_off, used = [p for p in problem.parameters if p not in reached], topological_order(error)
+    blocked = [p for p in cut_off if p in set(used)]
+    if not blocked and len(cut_off) < len(problem.parameters):
+        return
+    names = ", ".join(map(problem.selection.name, blocked or cut_off))
+    flat = [call for call in trace.calls if call.closures and not any(call.closures)]
+    culprit = (
+        f"It passes through `{flat[0].op.name}`, reached from {flat[0].line}. " if flat else ""
+    )
+    raise ValueError(
+        f"The loss is cut off from the parameters {names}: their gradient "
+        f"is zero whatever the weights. {culprit}The step activation, round, sign, comparisons, "
+        "argmax, .data, .item() and .detach() have no slope. Use something smooth (sigmoid, "
+        "softmax), or freeze those parameters with requires_grad = False."
+    )
+
+
+def warn_of_unreachable_targets(objective: Objective, y: Array, prediction: Value) -> None:
+    """Where Y has a target for each output, it should lie in the output activation's range."""
+    if not isinstance(prediction, Tensor):
+        return
+    name, loss = objective.output_activation() or made_by(prediction), objective.loss
+    is_compared = loss.is_ours or (
+        not loss.net_input and y[0].size * len(prediction) == prediction.size
+    )
+    if name in (None, "linear") or not is_compared:
+        return
+    low, high = RANGES[name]
+    least, most = np.fmin.reduce(y, axis=None), np.fmax.reduce(y, axis=None)
+    if least < low - _ROUNDING or most > high + _ROUNDING:
+        warnings.warn(
+            f"Y runs from {least:.4g} to {most:.4g}, but the output activation {name!r} only "
+            f'reaches from {low:.4g} to {high:.4g}. End it linearly (output="linear"), or '
+            "scale Y into that range.",
+            stacklevel=user_frame()[1],
+        )
