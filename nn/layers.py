@@ -20,6 +20,8 @@ from tinygraph.core.storage import unwrap
 from tinygraph.core.values import as_array
 from tinygraph.tensor import Tensor, no_grad, wrap
 
+_FEWEST_ROWS = 256  # that are worth predicting at a time
+
 
 def _glorot(inputs: int, units: int, rng: np.random.Generator) -> tuple[Array, Array]:
     reach = min(1, math.sqrt(6 / (inputs + units)))
@@ -182,10 +184,10 @@ class MLP(Module):
             return np.asarray(self.predict(x[None])[0])
         x = x[:, None] if x.ndim == 1 else x
         check_columns("X", x, self.inputs, "input")
-        rows = max(256, 2**15 // max(self.sizes))  # few enough for each layer to stay in cache
-        if len(x) > rows and not is_built_in(self):
-            rows = len(x)  # a user's code may compare rows with each other
         with no_grad():
+            if len(x) <= _FEWEST_ROWS or not is_built_in(self):  # a user's code may compare rows
+                return np.array(unwrap(self(wrap(x))))
+            rows = max(_FEWEST_ROWS, 2**15 // max(self.sizes))  # so that a layer stays in cache
             parts = [unwrap(self(wrap(x[i : i + rows]))) for i in range(0, len(x), rows)]
         return np.concatenate(parts)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nn.columns import in_order
 from nn.data import Array, as_numbers
-from tinygraph.core.context import Scope, ScopeKind
+from tinygraph.core.context import MODULE, in_scope
 from tinygraph.core.operand import Value
 from tinygraph.core.storage import unwrap
 from tinygraph.tensor import Tensor, no_grad, wrap
@@ -40,7 +40,7 @@ class Module:
                 args = in_order("X", args[0], labels), *args[1:]
             elif len(kwargs) == 1:
                 kwargs = {name: in_order("X", x, labels) for name, x in kwargs.items()}
-        return Scope(ScopeKind.MODULE, type(self)).call(self.forward, args, kwargs)
+        return in_scope(MODULE, type(self), self.forward, args, kwargs)
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter once, frozen ones too, under a path such as "layers.0.weight"."""
@@ -92,14 +92,18 @@ def float_type(module: Module) -> np.dtype[Any]:
     )
 
 
+_SEARCHED = (Tensor, Module, dict, list, tuple)
+
+
 def contents(item: Any, path: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
     """Each Module and Tensor in `item`, once, with its path."""
     seen = set() if seen is None else seen
-    if not isinstance(item, (Tensor, Module, dict, list, tuple)) or id(item) in seen:
+    if not isinstance(item, _SEARCHED) or id(item) in seen:
         return
     seen.add(id(item))
     if isinstance(item, (Tensor, Module)):
         yield path, item
     inside = vars(item) if isinstance(item, Module) else () if isinstance(item, Tensor) else item
     for key, child in inside.items() if isinstance(inside, dict) else enumerate(inside):
-        yield from contents(child, f"{path}.{key}" if path else str(key), seen)
+        if isinstance(child, _SEARCHED):
+            yield from contents(child, f"{path}.{key}" if path else str(key), seen)

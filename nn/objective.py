@@ -206,11 +206,13 @@ class Objective:
                     f"pinball has {count} quantiles, but the network has {outputs} output(s): "
                     "give it one output for each."
                 )
+        if (shape := prediction.shape) == y.shape:
+            return self.loss(prediction, y, z)
         # A user's loss, or pinball with several quantiles, may well mean the shapes to differ.
         if self.is_ours and not self.loss.has_several_quantiles:
             check_shapes(prediction, y)
         result = self.loss(prediction, y, z)
-        if prediction.shape[1:] == (1,) != y.shape[1:] and np.shape(result) == y.shape:
+        if shape[1:] == (1,) and np.shape(result) == y.shape:
             check_shapes(prediction, y)
         return result
 

@@ -21,9 +21,8 @@ import numpy as np
 
 from tinygraph.core.guards import seed_for
 from tinygraph.core.nans import handling_nans
-from tinygraph.core.node import STORED, ClosuresOf, Gradients, Node
+from tinygraph.core.node import ClosuresOf, Gradients, Node
 from tinygraph.core.operand import Operand, Value
-from tinygraph.core.values import as_array
 
 N = TypeVar("N", bound=Node)
 _SERIAL = attrgetter("serial")
@@ -58,22 +57,25 @@ def topological_order(root: N, since: int = 0) -> list[N]:
     return nodes
 
 
-def chain_rule(nodes: Sequence[Node], seed: Value, closures_of: ClosuresOf = STORED) -> Gradients:
+def chain_rule(
+    nodes: Sequence[Node], seed: Value, closures_of: ClosuresOf | None = None
+) -> Gradients:
     """The gradient of each of `nodes`, given that the last one's is `seed`.
 
     `closures_of` is the engine's one hook. Hand it closures that work on Tensors, and the
     gradients are graphs that can be differentiated again; on symbols, and they are formulas.
     """
-    gradients: Gradients = dict.fromkeys(nodes)
+    gradients: Gradients = dict.fromkeys(reversed(nodes))
     gradients[nodes[-1]] = seed
-    for node in reversed(nodes):
-        upstream = gradients[node]
+    for node, upstream in gradients.items():  # by its turn, every share has been added in
         if upstream is None or not node.inputs:
             continue
-        closures, output = closures_of(node)
+        closures, output = closures_of(node) if closures_of else (node.closures, node.output)
         for i, x in enumerate(node.inputs):
             if isinstance(x, Operand) and x in gradients and (closure := closures[i]):
-                share = unbroadcast(closure(upstream, output), node.given[i], node)
+                share, like = closure(upstream, output), node.given[i]
+                if share.shape != like.shape or share.dtype is not like.dtype:
+                    share = unbroadcast(share, like, node)
                 so_far = gradients[x]
                 gradients[x] = share if so_far is None else so_far + share
     return gradients
@@ -84,9 +86,6 @@ def unbroadcast(share: Value, x: Value, node: Node) -> Value:
 
     In `x @ w - threshold`, each row uses the same threshold, so its gradient sums over the rows.
     """
-    if getattr(share, "shape", None) == x.shape and share.dtype is x.dtype:
-        return share
-    share = as_array(share)
     if share.shape != x.shape:
         padded = (1,) * (share.ndim - x.ndim) + x.shape
         stretched = tuple([axis for axis, n in enumerate(share.shape) if n != padded[axis]])

@@ -26,9 +26,10 @@ from tinygraph.core.context import SCOPE, TRACKING, Scope, setting
 from tinygraph.core.guards import Guarded, leaf_values
 from tinygraph.core.operand import Closure, Value
 from tinygraph.core.primitive import Primitive
-from tinygraph.core.storage import evaluate
+from tinygraph.core.storage import evaluate, frozen_values
 
 next_serial = itertools.count().__next__
+_new = object.__new__
 
 
 class Tensor(Guarded):
@@ -68,22 +69,21 @@ class Tensor(Guarded):
 
     def apply(self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]) -> Tensor:
         """Compute `op` of `inputs`, one of which is this Tensor, and link the result to them."""
-        for x in inputs:
-            if isinstance(x, Tensor) and x.requires_grad and op.differentiable and TRACKING.get():
+        for x in inputs if op.differentiable and TRACKING.get() else ():
+            if isinstance(x, Tensor) and x.requires_grad:
                 break
         else:  # no gradient will come this way, so there is nothing to remember
             return wrap(evaluate(op, inputs, options), op)
 
-        given = []
-        for x in inputs:
-            given.append(x.frozen() if isinstance(x, Tensor) else x)
-        output, *closures = op.run(given, options)
+        given = frozen_values(inputs)
+        result = op.run(given, options)  # the rule's output, then its closures
 
-        node = wrap(output, op)
-        node.requires_grad = True
-        node.inputs, node.closures = inputs, closures
-        node.given, node.output = given, output
-        node.options, node.scope = options, SCOPE.get()
+        node = _new(Tensor)
+        node.stored = node.output = result[0]
+        node.inputs, node.given, node.closures = inputs, given, result[1:]
+        node.op, node.options, node.scope = op, options, SCOPE.get()
+        node.requires_grad, node.serial = True, next_serial()
+        node.grad = node.name = node.snapshot = None
         return node
 
     def backward(self, seed: Value = None) -> None:
@@ -97,7 +97,7 @@ class Tensor(Guarded):
 
 def wrap(array: Value, op: Primitive | None = None, cls: type[Tensor] = Tensor) -> Tensor:
     """An untracked Tensor around `array` as it is: no check and no copy."""
-    tensor = object.__new__(cls)
+    tensor = _new(cls)
     tensor.stored, tensor.op, tensor.serial = array, op, next_serial()
     tensor.requires_grad = False
     tensor.inputs = ()

@@ -6,6 +6,7 @@ are written back only if they are finite.
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,9 +16,9 @@ import numpy as np
 
 from nn.data import Array, Examples
 from nn.optimizers import AdaptiveRate
-from nn.training.eager import BatchFunction, EagerEngine, add_share
+from nn.training.eager import EagerEngine, add_share
 from nn.training.parameters import UntrainedTensorError
-from nn.training.problem import Problem, TrainState
+from nn.training.problem import BatchFunction, Problem, TrainState
 from tinygraph.compiler import NotCompilable
 from tinygraph.core.batches import Batches
 from tinygraph.core.frames import user_frame
@@ -112,7 +113,8 @@ class CompiledEngine(EagerEngine):
 
     def _step(self, state: TrainState, batch: list[Value]) -> tuple[TrainState, Value]:
         problem = self.problem
-        after, loss, gradients = problem.step(state, lambda: problem.gradients(batch, self.masks))
+        gradients_of = functools.partial(problem.gradients, masks=self.masks)
+        after, loss, gradients = problem.step(state, batch, gradients_of)
         if problem.may_hide_bad_gradients:  # 0 × NaN is NaN, so the loss gives them away
             loss = loss + sum(np.sum(0 * gradient) for gradient in gradients)
         return after, loss
@@ -167,8 +169,10 @@ class CompiledEngine(EagerEngine):
                 sums, share = add_share(function, parts.rows, sums, batch)
             return (values, sums), share
 
-        loop = self._loop(key, step, (self._values(), zeros), examples, parts)
+        state = self._values(), zeros
+        loop = self._loop(key, step, state, examples, parts)
         if loop is None or self._leaves_values:
+            del state
             return super().average(key, function, examples, parts, zeros)
-        (_, sums), total = loop.run_in_order((self._values(), zeros))
+        (_, sums), total = loop.run_in_order(state)
         return total, sums

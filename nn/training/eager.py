@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from nn.data import Array, Examples
 from nn.training.non_finite import NonFiniteError, diagnose
-from nn.training.problem import Problem, TrainState
+from nn.training.problem import BatchFunction, Problem, TrainState
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import Value
 from tinygraph.core.values import is_finite
 from tinygraph.tensor import wrap
 from tinygraph.transforms.scan import BatchScan
-
-BatchFunction: TypeAlias = Callable[[list[Value]], tuple[Value, list[Value]]]
 
 
 def add_share(
@@ -46,17 +44,19 @@ class EagerEngine:
     def run(self, orders: Array, start: int, stop: int, totals: Array, below: float) -> int:
         """Train as `BatchScan.run` says. Returns the number of the next step."""
         problem = self.problem
+        in_parts = problem.steps_in_parts
+        gradients = (lambda batch: self.gradients()) if in_parts else problem.gradients
+        step = functools.partial(self._committed_step, gradients)
         state = TrainState(problem.parameters, problem.rates(), problem.states())
-        steps = BatchScan(self._committed_step, problem.examples.arrays, problem.batches)
+        steps = BatchScan(step, problem.examples.arrays, problem.batches)
         return steps.run(state, orders, start, stop, totals, below)[1]
 
-    def _committed_step(self, state: TrainState, batch: list[Array]) -> tuple[TrainState, float]:
+    def _committed_step(
+        self, gradients_of: BatchFunction, state: TrainState, batch: list[Array]
+    ) -> tuple[TrainState, float]:
         """A step, checked and written at once, since a user's code may look at the network."""
         problem = self.problem
-        of_batch = functools.partial(problem.gradients, batch)
-        after, loss, gradients = problem.step(
-            state, self.gradients if problem.steps_in_parts else of_batch
-        )
+        after, loss, gradients = problem.step(state, batch, gradients_of)
         values = [np.asarray(value, p.dtype) for value, p in zip(after.values, problem.parameters)]
         are_finite = all(map(is_finite, values))
         if problem.may_hide_bad_gradients or not (are_finite and math.isfinite(loss)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,16 +15,16 @@ from nn.objective import Objective, check_shapes
 from nn.training.problem import Problem
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.frames import user_frame
-from tinygraph.core.operand import Value
-from tinygraph.core.primitive import Kind
+from tinygraph.core.operand import Shape, Value
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.trace.program import Call, Trace, Variable
 from tinygraph.trace.recording import recording
-from tinygraph.trace.rows import Role, RowFlow
+from tinygraph.trace.rows import RowFlow
 
 _ROUNDING = 1e-6  # by which scaled targets may overshoot their range
 _SMALL_GRADIENT = 1e-3  # that the ε in ln(Σ + ε) may leave where there would be none
 _ROWS_TRIED = 256
+_ON_PURPOSE = "If you do mean all pairs, write a[:, None] and b[None, :]."
 
 
 @dataclass
@@ -97,44 +98,40 @@ def _check_pairings(problem: Problem, arrays: list[Array], flow: RowFlow) -> Non
     confirmed = {(call.op, call.line) for call, _ in other.flow().pairings}
     for call, (a, b) in flow.pairings:
         if other.failure or (call.op, call.line) in confirmed:
-            raise ValueError(
-                f"The loss broadcasts shape {a} against {b} into {np.broadcast_shapes(a, b)} in "
-                f"`{call.op.name}`, at {call.line}. That pairs every row with every other. "
-                "Prediction and target are both rows × outputs: keep both that way, or take "
-                "[:, 0] of both. If you do mean all pairs, write a[:, None] and b[None, :]."
-            )
+            raise _pairing_error(call, a, b)
+
+
+def _pairing_error(call: Call, a: Shape, b: Shape) -> ValueError:
+    return ValueError(
+        f"The loss broadcasts shape {a} against {b} into {np.broadcast_shapes(a, b)} in "
+        f"`{call.op.name}`, at {call.line}. That pairs every row with every other. Prediction and "
+        f"target are both rows × outputs: keep both that way, or take [:, 0] of both. {_ON_PURPOSE}"
+    )
 
 
 def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: set[int]) -> None:
     """Refuse an array with a value for each row of the set, which a batch's rows don't follow."""
     trace, rows = trial.trace, trial.batch[0].shape[0]
-    failed = [trace.failed] if trace.failed and trial.failure else []
+    failed = [trace.failed] if trace.failed and trial.failure and rows < max(sizes) else []
     of_batch, of_target = trace.dependents(trial.batch), trace.dependents(trial.batch[1:2])
     sizes = sizes - {1, problem.net.outputs}
     for call in (*trace.calls, *failed):
-        outside = [x for x in call.inputs if x not in of_batch and not x.is_tracked]
-        if not (outside := [x for x in outside if x.ndim and x.shape[0] in sizes]):
-            continue
-        for x in filter(of_batch.__contains__, call.inputs):
+        for x, array in itertools.permutations(call.inputs[:3], 2):
+            is_outside = array not in of_batch and not array.is_tracked
+            if not (is_outside and array.ndim and array.shape[0] in sizes and x in of_batch):
+                continue
             # The inputs alone may well be set against the whole set, as in a kernel.
-            is_error = (x.is_tracked or x in of_target) and call.kind is Kind.ELEMENTWISE
-            for array in outside:
-                roles, at = flow.roles(x, call), -array.ndim
-                is_stretched = (
-                    array.ndim <= x.ndim and x.shape[at] == 1 and roles[at] is not Role.INSERTED
-                )
-                if Role.ROWS in roles and (call in failed or (is_error and is_stretched)):
-                    raise _outside_array_error(call, x, array, rows) from trial.failure
-
-
-def _outside_array_error(call: Call, x: Variable, array: Variable, rows: int) -> ValueError:
-    return ValueError(
-        f"The loss sets an outside array of shape {array.shape}, with a value for each row of "
-        f"the set, against shape {x.shape} from a batch of {rows} row(s), in `{call.op.name}`, at "
-        f"{call.line}. Its values don't line up with the batch's rows. Pass weights as "
-        "sample_weight=, and anything else as a column of Y. If you do mean all pairs, write "
-        "a[:, None] and b[None, :]."
-    )
+            is_error = x.is_tracked or x in of_target
+            if call not in failed and not (is_error and flow.stretches(call, x, -array.ndim)):
+                continue
+            if array.shape[0] == rows and call not in failed:
+                raise _pairing_error(call, x.shape, array.shape)
+            raise ValueError(
+                f"The loss sets an outside array of shape {array.shape}, with a value for each row "
+                f"of the set, against shape {x.shape} from a batch of {rows} row(s), in "
+                f"`{call.op.name}`, at {call.line}. Its values don't line up with the batch's "
+                f"rows. Pass weights as sample_weight=, and anything else in Y. {_ON_PURPOSE}"
+            ) from trial.failure
 
 
 def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> None:

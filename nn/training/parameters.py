@@ -110,12 +110,12 @@ class Reads:
     @contextmanager
     def recording(self) -> Iterator[Trace]:
         """Record a step. If the trace is given an output, refuse what that shouldn't have read."""
-        began, paths = next_serial(), self.selection.paths()
+        began = next_serial()
 
         def name_of(x: Tensor) -> str | None:
             if not x.requires_grad or x.serial > began or x in self.trained:
                 return None
-            name = paths.get(x) or _variable_holding(x) or x.name
+            name = self.selection.paths().get(x) or _variable_holding(x) or x.name
             return name or f"of shape {x.shape} that is read at {user_line()}"
 
         with recording(name_of) as trace:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from tinygraph.core.operand import Value
 from tinygraph.core.storage import bound
 from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor, wrap
-from tinygraph.trace.tracer import NotTraceable
+from tinygraph.trace.program import NotTraceable
+
+BatchFunction: TypeAlias = Callable[[list[Value]], tuple[Value, list[Value]]]
 
 _ROWS_IN_A_PART = 2048
 
@@ -127,7 +129,7 @@ class Problem:
         Without `masks`, zero does not absorb.
         """
         loss, nodes = self.reads.graph(lambda: self.loss(*map(wrap, batch)))
-        found = (backpropagate if masks else chain_rule)(nodes, np.ones((), loss.dtype))
+        found = (backpropagate if masks else chain_rule)(nodes, np.array(1, loss.dtype))
         return loss.current, self.of_parameters(found)
 
     def of_parameters(self, found: Gradients) -> list[Value]:
@@ -139,19 +141,24 @@ class Problem:
         ]
 
     def step(
-        self, state: TrainState, gradients: Callable[[], tuple[Value, list[Value]]]
+        self, state: TrainState, batch: list[Value], gradients_of: BatchFunction
     ) -> tuple[TrainState, Value, list[Value]]:
         """The next state, and the loss and gradients that led to it. Nothing is changed."""
         if state.values is not self.parameters:
             with self.at(state.values):
-                return self.step(state._replace(values=self.parameters), gradients)
-        loss, slopes = gradients()
-        arguments = zip(self.parameters, slopes, state.optimizer, state.rates)
-        pairs = [self.optimizer.update(p.data, g, own, lr) for p, g, own, lr in arguments]
-        if not all(isinstance(pair, tuple) for pair in pairs):
-            raise TypeError("An optimiser's update must return a pair: (next value, next state).")
-        values, states = [value for value, _ in pairs], [tuple(own) for _, own in pairs]
-        return TrainState(values, state.rates, states), loss, slopes
+                return self.step(state._replace(values=self.parameters), batch, gradients_of)
+        loss, gradients = gradients_of(batch)
+        values, states = [], []
+        for p, gradient, own, lr in zip(self.parameters, gradients, state.optimizer, state.rates):
+            pair = self.optimizer.update(p.data, gradient, own, lr)
+            if not isinstance(pair, tuple):
+                raise TypeError(
+                    "An optimiser's update must return a pair: (next value, next state)."
+                )
+            value, after = pair
+            values.append(value)
+            states.append(tuple(after))
+        return TrainState(values, state.rates, states), loss, gradients
 
     @contextmanager
     def at(self, values: Sequence[Value]) -> Iterator[None]:
@@ -173,7 +180,8 @@ class Problem:
             raise
 
     def _write(self, values: Sequence[Array], states: Sequence[State]) -> None:
+        kept = self.optimizer.state
         for p, state in zip(self.parameters, states):
-            self.optimizer.state[p] = state and tuple(np.array(s, p.dtype) for s in state)
+            kept[p] = state and tuple([np.array(s, p.dtype) for s in state])
         for p, value in zip(self.parameters, values):
             p.data[...] = value

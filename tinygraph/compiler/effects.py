@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinygraph.compiler.graph import LoweredStep, NotCompilable
+from tinygraph.compiler.graph import NotCompilable
 from tinygraph.compiler.native import effect_of
 from tinygraph.compiler.snapshot import Snapshot
 from tinygraph.core.frames import is_library, user_line
@@ -151,10 +151,6 @@ class _Watch:
             self.refuse(effect)
 
 
-def _is_same(a: LoweredStep, b: LoweredStep) -> bool:
-    return a.structure == b.structure and a.same_constants(b)
-
-
 class Effects:
     """Watches steps that run a user's code, which they reach through `roots`.
 
@@ -165,41 +161,39 @@ class Effects:
         self, roots: Sequence[Any], parameters: Sequence[Tensor], updated: tuple[Any, Set[str]]
     ) -> None:
         self.roots, self.parameters, self.updated = roots, parameters, updated
-        self.earlier: list[tuple[Callable[[], Trace], LoweredStep]] = []
+        self.earlier: list[tuple[Callable[[], Trace], Trace]] = []
         # Whether a step leaves something behind that no step reads, such as `self.h = …`.
         self.leaves_values = False
 
-    def watch(
-        self, step: Callable[[], Trace], lower: Callable[[Trace], LoweredStep]
-    ) -> LoweredStep:
-        """The trace that `step` makes, lowered, or NotCompilable. Either way, all is as it was."""
+    def watch(self, step: Callable[[], Trace]) -> Trace:
+        """The trace that `step` makes, or NotCompilable. Either way, all is as it was."""
         with ExitStack() as undo:
 
-            def watched(step: Callable[[], Trace]) -> tuple[LoweredStep, list[str]]:
+            def watched(step: Callable[[], Trace]) -> tuple[Trace, list[str]]:
                 watch = _Watch(self.parameters)
                 undo.callback(watch.snapshot.restore)
-                lowered = lower(watch.run(step, self.roots))
+                trace = watch.run(step, self.roots)
                 owner, names = self.updated
                 if id(owner) in watch.snapshot.seen and (read := names & watch.attributes):
                     raise NotCompilable(
                         f"it reads the `{min(read)}` of {type(owner).__name__}, which training "
                         "changes; copy what it needs in a callback"
                     )
-                return lowered, watch.snapshot.changes()
+                return trace, watch.snapshot.changes()
 
-            lowered, changes = watched(step)
+            trace, changes = watched(step)
             self.leaves_values |= bool(changes)
             if self.leaves_values:
                 # A change is harmless if it settles at once, and no step turns out differently.
                 cause = changes or ["it reads what an earlier step changed"]
                 try:
                     again, further = watched(step)
-                    pairs = [*self.earlier, (step, lowered)] if self.earlier else []
-                    is_harmless = not further and _is_same(again, lowered)
-                    is_harmless = is_harmless and all(_is_same(watched(s)[0], r) for s, r in pairs)
+                    pairs = [*self.earlier, (step, trace)] if self.earlier else []
+                    is_harmless = not further and again.is_same_as(trace)
+                    is_harmless = is_harmless and all(watched(s)[0].is_same_as(t) for s, t in pairs)
                 except NotCompilable as reason:  # it has met a tracer from the first call
                     raise NotCompilable(f"{cause[0]}; {_ADVICE}") from reason
                 if not is_harmless:
                     raise NotCompilable(f"{(further or cause)[0]}; {_ADVICE}")
-        self.earlier.append((step, lowered))
-        return lowered
+        self.earlier.append((step, trace))
+        return trace

@@ -196,7 +196,3 @@ class LoweredStep:
     def structure(self) -> tuple[Any, ...]:
         updates = tuple((old.number, new.number) for old, new in self.updates.items())
         return tuple(self.graph.nodes), self.rows, self.result.number, updates
-
-    def same_constants(self, other: LoweredStep) -> bool:
-        pairs = zip(self.graph.constants, other.graph.constants)
-        return all(a is b or np.array_equal(a, b, equal_nan=True) for a, b in pairs)

@@ -11,14 +11,12 @@ import numpy as np
 
 from tinygraph.compiler import machine
 from tinygraph.compiler.executable import Executable
-from tinygraph.compiler.graph import LoweredStep
 from tinygraph.compiler.lower import Step, lower, trace_step
 from tinygraph.compiler.memory import aligned_zeros
 from tinygraph.core.batches import Batches
 from tinygraph.trace.program import Trace
 
-# watch(make a trace, lower it) does both, and refuses a step that has effects.
-Watch: TypeAlias = Callable[[Callable[[], Trace], Callable[[Trace], LoweredStep]], LoweredStep]
+Watch: TypeAlias = Callable[[Callable[[], Trace]], Trace]  # makes a trace, and refuses effects
 
 # The loop over epochs is the same for every step. `setup` holds the Loop's addresses and sizes,
 # then an executable (function, scratch, constants, tables) for full batches and one for the last.
@@ -123,7 +121,9 @@ class Loop:
         self.step, self.data, self.batches = step, list(data), batches
         self.state = list(state)
         self._pointers = np.array([x.ctypes.data for x in data], np.int64)
-        self._executables = [Executable(lowered) for lowered in self._lowered(watch)]
+        self._traces = self._traced(watch)
+        self._lowered = [lower(trace, data) for trace in self._traces]
+        self._executables = [Executable(lowered) for lowered in self._lowered]
         code = self._executables[0].code
         self._memory = aligned_zeros(code.sizes["state"])
         self.state = [
@@ -132,21 +132,21 @@ class Loop:
         ]
         self._link()
 
-    def _lowered(self, watch: Watch | None) -> list[LoweredStep]:
-        lowering = functools.partial(lower, data=self.data)
-        tracings = [
-            functools.partial(trace_step, self.step, self.state, self.data, size)
-            for size in dict.fromkeys([self.batches.size, self.batches.last_size])
-        ]
-        return [watch(f, lowering) if watch else lowering(f()) for f in tracings]
+    def _traced(self, watch: Watch | None) -> list[Trace]:
+        """The step's trace for a full batch, and for the last if that is another size."""
+        sizes = dict.fromkeys([self.batches.size, self.batches.last_size])
+        step = functools.partial(trace_step, self.step, self.state, self.data)
+        return [watch(functools.partial(step, n)) if watch else step(n, False) for n in sizes]
 
     def trace_again(self, watch: Watch | None = None) -> None:
-        """Take in changes to the Python variables that the step reads."""
-        for i, lowered in enumerate(self._lowered(watch)):
-            if lowered.structure == self._executables[i].structure:
-                self._executables[i].load_constants(lowered)
+        """Take in changes to the data, and to the Python variables that the step reads."""
+        for i, trace in enumerate(self._traced(watch)):
+            if not trace.is_same_as(self._traces[i]):
+                self._traces[i], self._lowered[i] = trace, lower(trace, self.data)
+            if self._lowered[i].structure == self._executables[i].structure:
+                self._executables[i].load_constants(self._lowered[i])
             else:
-                self._executables[i] = Executable(lowered)
+                self._executables[i] = Executable(self._lowered[i])
         self._link()
 
     def _link(self) -> None:

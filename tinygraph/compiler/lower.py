@@ -25,8 +25,8 @@ from tinygraph.core.frames import Line
 from tinygraph.core.operand import Function, Shape, Value
 from tinygraph.core.primitive import Primitive
 from tinygraph.ops import activations, arithmetic, indexing, matmul, reductions, shapes
-from tinygraph.trace.program import Call, Trace
-from tinygraph.trace.tracer import NotTraceable, trace_of
+from tinygraph.trace.program import Call, NotTraceable, Trace
+from tinygraph.trace.tracer import trace_of
 
 # step(state, batch) -> (the next state, a scalar)
 Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Value]]
@@ -34,7 +34,9 @@ Step: TypeAlias = Callable[[list[Value], list[Value]], tuple[Sequence[Value], Va
 _MOST_NODES = 20_000  # compiling more would take longer than it saves
 
 
-def trace_step(step: Step, state: Sequence[Any], data: Sequence[Any], rows: int) -> Trace:
+def trace_step(
+    step: Step, state: Sequence[Any], data: Sequence[Any], rows: int, with_lines: bool = True
+) -> Trace:
     """The trace of `step` on arrays like `state`, and on `rows` rows of each array in `data`."""
 
     def on_one_list(tracers: list[Value]) -> list[Value]:
@@ -42,7 +44,8 @@ def trace_step(step: Step, state: Sequence[Any], data: Sequence[Any], rows: int)
         return [*after, result]
 
     try:
-        return trace_of(on_one_list, [*state, *(array[:rows] for array in data)], has_kernel)
+        likes = [*state, *(array[:rows] for array in data)]
+        return trace_of(on_one_list, likes, has_kernel, with_lines)
     except NotTraceable as refusal:
         raise NotCompilable(str(refusal)) from None
     except Exception as error:  # code that works on arrays can fail on a tracer in any way

@@ -17,31 +17,42 @@ class ScopeKind(enum.Enum):
     PASS = "one pass of a loop"
 
 
+MODULE, FUNCTION, PASS = ScopeKind  # as members they are slow to look up
+
+
 class Scope:
     """One stretch of a program that a reader would take as a single step."""
 
     __slots__ = ("kind", "parent", "source")
 
-    def __init__(self, kind: ScopeKind, source: Callable[..., Any]) -> None:
-        self.kind = kind
-        self.source = source  # a function or a class: a Module that kept a result would be a cycle
-        self.parent: Scope | None = SCOPE.get()
+    kind: ScopeKind
+    source: Callable[..., Any]  # a function or a class: a Module that kept a result is a cycle
+    parent: Scope | None
 
     @property
     def label(self) -> str:
         return self.source.__name__
 
-    def call(self, function: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
-        """Call `function` inside this scope."""
-        token = SCOPE.set(self)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            SCOPE.reset(token)
-
 
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)  # off inside `no_grad`
 SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+# While a run is recorded, this is called as recorder(operand, op, inputs, options) in place of
+# operand.apply(op, inputs, options).
+RECORDER: ContextVar[Callable[..., Any] | None] = ContextVar("recorder", default=None)
+
+
+def in_scope(
+    kind: ScopeKind, source: Any, function: Callable[..., T], args: Any, kwargs: dict[str, Any]
+) -> T:
+    """Call `function` inside a new scope."""
+    scope = Scope()
+    scope.kind, scope.source, scope.parent = kind, source, SCOPE.get()
+    token = SCOPE.set(scope)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        SCOPE.reset(token)
 
 
 @contextmanager

@@ -121,7 +121,7 @@ def seed_for(root: Node, seed: Value) -> Value:
                 f"backward() needs a scalar, but the shape is {result.shape}: "
                 "sum it first, or pass a seed of that shape."
             )
-        return np.ones_like(result) if result.ndim else result.dtype.type(1)
+        return np.ones(result.shape, result.dtype) if result.ndim else result.dtype.type(1)
     seed = as_array(np.asarray(seed)).astype(result.dtype)
     if seed.shape != result.shape:
         raise ValueError(f"The seed has shape {seed.shape}, but the result has {result.shape}.")

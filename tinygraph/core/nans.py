@@ -18,12 +18,12 @@ class Backpropagate(Protocol):
         self,
         nodes: list[Any],
         seed: Value,
-        closures_of: ClosuresOf = ...,
+        closures_of: ClosuresOf | None = None,
         ends: Sequence[Any] = (),
     ) -> Gradients: ...
 
 
-def handling_nans(chain_rule: Callable[[list[Any], Value, ClosuresOf], Gradients]) -> Backpropagate:
+def handling_nans(chain_rule: Callable[..., Gradients]) -> Backpropagate:
     """`chain_rule`, run again with masks if it makes a NaN or one reaches `ends` (the leaves).
 
     Masks would double the cost of every pass, and nearly every pass can do without them.
@@ -32,11 +32,14 @@ def handling_nans(chain_rule: Callable[[list[Any], Value, ClosuresOf], Gradients
     quietly = np.errstate(all="ignore")(chain_rule)
 
     def backpropagate(
-        nodes: list[Any], seed: Value, closures_of: ClosuresOf = STORED, ends: Sequence[Any] = ()
+        nodes: list[Any],
+        seed: Value,
+        closures_of: ClosuresOf | None = None,
+        ends: Sequence[Any] = (),
     ) -> Gradients:
         if not isinstance(nodes[-1].current, Operand):  # only real numbers can be searched for NaN
             if has_overflowed(nodes, seed):
-                return quietly(nodes, seed, distrusting(closures_of))
+                return quietly(nodes, seed, distrusting(closures_of or STORED))
             try:
                 gradients = until_nan(nodes, seed, closures_of)
                 for node in ends or [node for node in nodes if not node.inputs]:
@@ -46,6 +49,6 @@ def handling_nans(chain_rule: Callable[[list[Any], Value, ClosuresOf], Gradients
                     return gradients
             except FloatingPointError:
                 pass
-        return quietly(nodes, seed, with_masks(closures_of))
+        return quietly(nodes, seed, with_masks(closures_of or STORED))
 
     return backpropagate

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
-from tinygraph.core.context import Scope, ScopeKind
+from tinygraph.core.context import FUNCTION, RECORDER, in_scope
 
 Value: TypeAlias = Any  # a number, an array or an Operand
 Function: TypeAlias = Callable[..., Any]
@@ -24,6 +24,8 @@ Shape: TypeAlias = tuple[int, ...]
 F = TypeVar("F", bound=Function)
 
 REGISTRY: dict[Function, Any] = {}  # NumPy's function -> a primitive, or a function of ours
+_NUMBERS = frozenset([float, int])
+_NO_OPTIONS: dict[str, Any] = {}
 
 
 def implements(*numpy_functions: Function) -> Callable[[F], F]:
@@ -56,10 +58,20 @@ def _written(function: Function, kwargs: dict[str, Any]) -> str:
 
 
 def _operators(ufunc: Function) -> tuple[Function, Function]:
-    return (
-        lambda a, b: REGISTRY[ufunc].bind((a, b), {}),
-        lambda b, a: REGISTRY[ufunc].bind((a, b), {}),
-    )
+    """`a + b` and its reflection. Where `a` plainly goes first, they skip `Primitive.bind`."""
+
+    def forward(a: Operand, b: Value) -> Value:
+        is_first = type(b) in _NUMBERS or (isinstance(b, Operand) and b.level <= a.level)
+        if is_first and not RECORDER.get():
+            return a.apply(REGISTRY[ufunc], (a, b), _NO_OPTIONS)
+        return REGISTRY[ufunc].bind((a, b), _NO_OPTIONS)
+
+    def reflected(b: Operand, a: Value) -> Value:
+        if type(a) in _NUMBERS and not RECORDER.get():
+            return b.apply(REGISTRY[ufunc], (a, b), _NO_OPTIONS)
+        return REGISTRY[ufunc].bind((a, b), _NO_OPTIONS)
+
+    return forward, reflected
 
 
 def _method(function: Function) -> Function:
@@ -112,7 +124,7 @@ class Operand:
             try:
                 if not isinstance(ours, FunctionType):  # a primitive is one step already
                     return ours(*args, **kwargs) if kwargs else ours.bind(args, kwargs)
-                return Scope(ScopeKind.FUNCTION, function).call(ours, args, kwargs)
+                return in_scope(FUNCTION, function, ours, args, kwargs)
             except TypeError:
                 if _accepts(ours, args, kwargs):
                     raise

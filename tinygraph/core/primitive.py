@@ -6,19 +6,17 @@ import enum
 import functools
 import inspect
 from collections.abc import Sequence
-from contextvars import ContextVar
 from inspect import Parameter
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from tinygraph.core.context import RECORDER
 from tinygraph.core.operand import Function, Operand, Value
 from tinygraph.core.values import as_array
 
-# While a run is recorded, this is called as watcher(operand, op, inputs, options) in place of
-# operand.apply(op, inputs, options).
-WATCHER: ContextVar[Function | None] = ContextVar("watcher", default=None)
+_PLAIN = frozenset([np.ndarray, np.float64, np.float32, float, int])
 
 
 class Kind(enum.Enum):
@@ -61,7 +59,7 @@ class Primitive:
         self.decomposition: Function | None = None
 
     def __call__(self, *inputs: Value, **options: Any) -> Value:
-        for x in options.values():
+        for x in options.values() if options else ():
             if isinstance(x, Operand):
                 return self.bind(self._by_position(inputs, options), options)
         return self.bind(inputs, options)
@@ -79,8 +77,8 @@ class Primitive:
             inputs = self._as_arrays(inputs, copy=top is not None)  # an operand may keep them
         if top is None:
             return self.rule(*inputs, **options)[0]
-        if watcher := WATCHER.get():
-            return watcher(top, self, inputs, options)
+        if recorder := RECORDER.get():
+            return recorder(top, self, inputs, options)
         return top.apply(self, inputs, options)
 
     def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
@@ -89,17 +87,17 @@ class Primitive:
         Among those, a tracer or a symbol is handed the primitive itself to make the output.
         """
         for x in values:
-            if isinstance(x, Operand):
+            if type(x) not in _PLAIN and isinstance(x, Operand):
                 return self.value(values, options), *self.rule(*values, **options)[1:]
         return self.rule(*values, **options) if options else self.rule(*values)
 
     def value(self, values: Sequence[Value], options: dict[str, Any]) -> Value:
         """The output alone, for the values inside Tensors."""
         for x in values:
-            if isinstance(x, Operand):
+            if type(x) not in _PLAIN and isinstance(x, Operand):
                 top = max((x for x in values if isinstance(x, Operand)), key=attrgetter("level"))
                 return top.apply(self, tuple(values), options)
-        return self.run(values, options)[0]
+        return self.rule(*values, **options)[0]
 
     def kind_for(self, inputs: Sequence[Value], options: dict[str, Any]) -> Kind:
         """The kind of one call. Only for a user's rule does that depend on the call."""

@@ -26,11 +26,8 @@ def _no_snapshot() -> None:
     return None
 
 
-def _references(owner: Any) -> int:
-    return sys.getrefcount(owner.stored)
-
-
-_OWNER_ALONE = _references(SimpleNamespace(stored=object()))
+_probe = SimpleNamespace(stored=object())
+_OWNER_ALONE = sys.getrefcount(_probe.stored)  # the count for an attribute that nothing else holds
 
 
 class Stored(Operand):
@@ -51,6 +48,10 @@ class Stored(Operand):
         return (self.stored if _BOUND.get() is None else self.current).shape
 
     @property
+    def ndim(self) -> Any:
+        return (self.stored if _BOUND.get() is None else self.current).ndim
+
+    @property
     def dtype(self) -> Any:
         return (self.stored if _BOUND.get() is None else self.current).dtype
 
@@ -60,8 +61,8 @@ class Stored(Operand):
         if (values := _BOUND.get()) and self in values:
             return values[self]
         if self.snapshot is None and type(self.stored) is ndarray and self.stored.flags.writeable:
-            if self._is_held_elsewhere():
-                self.stored = self.stored.copy("K")
+            if sys.getrefcount(self.stored) > _OWNER_ALONE or self.stored.base is not None:
+                self.stored = self.stored.copy("K")  # a graph holds it, or a view of it
             self.snapshot = _no_snapshot
         return self.stored
 
@@ -75,15 +76,14 @@ class Stored(Operand):
             self.stored = new if type(new) is ndarray and new.dtype == self.dtype else as_array(new)
         self.snapshot = _no_snapshot
 
-    def _is_held_elsewhere(self) -> bool:
-        """Whether anything else can reach the array's memory. A view refers to its base."""
-        return _references(self) > _OWNER_ALONE or self.stored.base is not None
-
     def is_lent(self) -> bool:
-        """Whether the user can still write to the stored array."""
-        if not (isinstance(self.stored, ndarray) and self._is_held_elsewhere()):
-            self.snapshot = None
-        return self.snapshot is not None
+        """Whether the user can still write to the stored array. A view refers to its base."""
+        if isinstance(self.stored, ndarray) and (
+            sys.getrefcount(self.stored) > _OWNER_ALONE or self.stored.base is not None
+        ):
+            return self.snapshot is not None
+        self.snapshot = None
+        return False
 
     def frozen(self) -> Value:
         """The present values, in an array that nobody will write to."""
@@ -115,17 +115,27 @@ def unwrap(x: Value) -> Value:
     return x.current if isinstance(x, Stored) else x
 
 
+def frozen_values(inputs: Sequence[Value]) -> list[Value]:
+    """`inputs`, with each Tensor's values in an array that nobody will write to."""
+    values, is_bound = [], _BOUND.get()
+    for x in inputs:
+        if isinstance(x, Stored):
+            x = x.frozen() if is_bound or (x.snapshot and x.is_lent()) else x.stored
+        values.append(x)
+    return values
+
+
 def evaluate(op: Primitive, inputs: Sequence[Value], options: dict[str, Any]) -> Value:
     """The output of a call that no graph will keep. That needs no snapshot of a lent array."""
-    values, lent = [], []
+    values, lent, is_bound = [], [], _BOUND.get()
     for x in inputs:
         if isinstance(x, Stored):
             if x.snapshot and x.is_lent():
                 lent.append(x.stored)
-            x = x.current
+            x = x.current if is_bound else x.stored
         values.append(x)
     output = op.value(values, options)
-    for array in lent if isinstance(output, ndarray) else ():
+    for array in lent if lent and isinstance(output, ndarray) else ():
         if output is array or (output.base is not None and may_share_memory(array, output)):
             return output.copy("K")
     return output

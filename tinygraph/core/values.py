@@ -71,9 +71,9 @@ def map_nested(
 
 def _is_array_like(x: Any) -> bool:
     """A list of plain numbers (or of such lists) is one array, not a container of many."""
-    return (
-        type(x) is list and bool(x) and all(type(i) in (int, float) or _is_array_like(i) for i in x)
-    )
+    if type(x) is not list or not x or type(x[0]) not in (int, float, list):
+        return False
+    return all(type(item) in (int, float) or _is_array_like(item) for item in x)
 
 
 def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
@@ -83,8 +83,11 @@ def map_arrays(function: Callable[[Any], Any], nest: Any) -> Any:
 def flatten(nest: Any, like: Any = None) -> list[Any]:
     """The arrays inside `nest`, in the order and structure of `like` if that is given."""
     if like is None:
-        found: list[Any] = []
-        map_arrays(found.append, nest)
+        if not isinstance(nest, (list, tuple, dict)) or _is_array_like(nest):
+            return [nest]
+        found = []
+        for item in nest.values() if isinstance(nest, dict) else nest:
+            found += [item] if type(item) is np.ndarray else flatten(item)
         return found
     if isinstance(like, dict):
         return [x for key in like for x in flatten(nest[key], like[key])]

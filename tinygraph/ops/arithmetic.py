@@ -62,7 +62,7 @@ def power(a: Value, b: Value) -> Any:
         return g * (y * np.log(np.where((a == 0) | (y == 0), 1, a)))  # 0 × ln 0 and 0 × ln ∞ are 0
 
     # For booleans, `** 2` takes a shortcut to int8, which overflows where np.power does not.
-    is_boolean = type(b) is int and getattr(a, "dtype", None) == _BOOL
+    is_boolean = type(b) is int and getattr(a, "dtype", None) is _BOOL
     return np.power(a, b) if is_boolean else a**b, by_base, by_exponent
 
 

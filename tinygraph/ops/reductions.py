@@ -101,7 +101,7 @@ def _sum(
     keepdims: bool = False, initial: Value = None, where: Value = True,
 ) -> Value:  # fmt: skip
     if axis is dtype is initial is None and where is True and not keepdims:
-        return sum(a)
+        return sum.bind((a,), {})
     total = sum(selected(a, where, 0, dtype), **_options(axis, keepdims))
     total = cast(total, dtype)  # a sum widens booleans and small integers
     return total if initial is None else total + stored_in(total, initial)

@@ -20,6 +20,10 @@ from tinygraph.core.storage import is_unchanged
 from tinygraph.tensor import Tensor, wrap
 
 
+class NotTraceable(RuntimeError):
+    """Some code needs real numbers. The message says why, and what to write instead."""
+
+
 class Variable:
     """An input of a trace, a constant, or an output of one of its calls."""
 
@@ -134,6 +138,22 @@ class Trace:
         self.variables[tensor] = variable
         return variable
 
+    def is_same_as(self, other: Trace) -> bool:
+        """Whether the two traces make the same calls, on the same inputs and constants."""
+        twins = dict(zip(self.inputs, other.inputs))
+
+        def match(mine: Sequence[Variable], theirs: Sequence[Variable]) -> bool:
+            return len(mine) == len(theirs) and all(
+                twins[x] is y if x in twins else _same_constant(x.value, y.value)
+                for x, y in zip(mine, theirs)
+            )
+
+        for a, b in zip(self.calls, other.calls):
+            if a.op is not b.op or a.options != b.options or not match(a.inputs, b.inputs):
+                return False
+            twins.update(zip(a.outputs, b.outputs))
+        return len(self.calls) == len(other.calls) and match(self.outputs, other.outputs)
+
     def failed_to_broadcast(self) -> bool:
         """Whether the call that failed is elementwise, with shapes that don't go together."""
         if self.failed is None or self.failed.kind is not Kind.ELEMENTWISE:
@@ -162,6 +182,12 @@ class Trace:
         """The calls that `results` need, in order."""
         needed = self.sources(results)
         return [call for call in self.calls if not needed.isdisjoint(call.outputs)]
+
+
+def _same_constant(a: Value, b: Value) -> bool:
+    if isinstance(a, np.ndarray):
+        return is_unchanged(a, b)
+    return type(a) is type(b) and repr(a) == repr(b)  # which tells −0.0 from 0.0
 
 
 _RESULT_FIELDS = ("op", "inputs", "options", "given", "output", "closures", "scope")

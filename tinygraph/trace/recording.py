@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tinygraph.core.context import SCOPE, setting
+from tinygraph.core.context import RECORDER, SCOPE, setting
 from tinygraph.core.frames import user_line
 from tinygraph.core.operand import Operand, Value
-from tinygraph.core.primitive import WATCHER, Primitive
+from tinygraph.core.primitive import Primitive
 from tinygraph.tensor import Tensor
 from tinygraph.trace.program import Call, Trace
 
@@ -25,9 +25,9 @@ def recording(name_of: Callable[[Tensor], str | None] | None = None) -> Iterator
     >>> [call.op.name for call in trace.calls]
     ['sin', 'greater']
     """
-    trace, outer = Trace(), WATCHER.get()
+    trace, outer = Trace(), RECORDER.get()
 
-    def watch(
+    def record(
         top: Operand, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]
     ) -> Value:
         try:
@@ -44,5 +44,5 @@ def recording(name_of: Callable[[Tensor], str | None] | None = None) -> Iterator
                     x.name = name_of(x.tensor) or x.name
         return result
 
-    with setting(WATCHER, watch):
+    with setting(RECORDER, record):
         yield trace

@@ -80,9 +80,12 @@ class RowFlow:
             return tuple(Role.OTHER if role is Role.INSERTED else role for role in roles)
         return roles
 
-    def is_known(self, x: Variable) -> bool:
-        """Whether the roles of `x` were followed from the batch, and not read from its lengths."""
-        return x in self._roles
+    def stretches(self, call: Call, x: Variable, axis: int) -> bool:
+        """Whether `x` has rows, and an `axis` (from the end) that `call` broadcasts unasked."""
+        roles = self.roles(x, call)
+        if call.kind is not Kind.ELEMENTWISE or Role.ROWS not in roles or x.ndim < -axis:
+            return False
+        return x.shape[axis] == 1 and roles[axis] is not Role.INSERTED
 
     def _cross(self, call: Call, roles: Sequence[Role]) -> None:
         if Role.ROWS in roles:
@@ -127,7 +130,7 @@ class RowFlow:
                     continue
                 before = zip(a.shape[: -b.ndim], of_a)
                 # On a plain array None leaves no mark, and a third axis is most likely from one.
-                if (b.shape[0], Role.ROWS) in before and (self.is_known(a) or a.ndim == 2):
+                if (b.shape[0], Role.ROWS) in before and (a in self._roles or a.ndim == 2):
                     self.pairings.append(Pairing(call, (a.shape, b.shape)))
         return roles
 

@@ -20,29 +20,27 @@ from tinygraph.core.primitive import Kind, Primitive
 from tinygraph.core.values import map_nested
 from tinygraph.ops.matmul import matmul
 from tinygraph.tensor import next_serial
-from tinygraph.trace.program import Call, Trace, Variable
+from tinygraph.trace.program import Call, NotTraceable, Trace, Variable
 
 _MOST_CALLS = 100_000
-
-
-class NotTraceable(RuntimeError):
-    """Some code needs real numbers. The message says why, and what to write instead."""
 
 
 def trace_of(
     function: Callable[[list[Value]], Sequence[Value]],
     likes: Sequence[Any],
     is_basic: Callable[[Primitive], bool],
+    with_lines: bool = True,
 ) -> Trace:
     """The trace of `function`, from a list of arrays shaped like `likes` to a list of arrays.
 
-    A primitive that is not basic is replaced by the calls that it is made of.
+    A primitive that is not basic is replaced by the calls that it is made of. Finding each
+    call's line takes a third of the time, and is no use where none of the code is a user's.
 
     >>> trace = trace_of(lambda xs: [tg.relu(xs[0] @ xs[0])], [np.eye(2)], lambda op: op.ufunc)
     >>> [call.op.name for call in trace.calls]
     ['matmul', 'maximum']
     """
-    tracing = _Tracing(is_basic)
+    tracing = _Tracing(is_basic, with_lines)
     trace = tracing.trace
     trace.inputs = [Variable(x.shape, x.dtype) for x in likes]
     try:
@@ -102,8 +100,8 @@ class Tracer(Operand):
 class _Tracing:
     """A trace while it is being made."""
 
-    def __init__(self, is_basic: Callable[[Primitive], bool]) -> None:
-        self.trace, self.is_basic = Trace(), is_basic
+    def __init__(self, is_basic: Callable[[Primitive], bool], with_lines: bool) -> None:
+        self.trace, self.is_basic, self.with_lines = Trace(), is_basic, with_lines
         self.level = next_serial()  # above that of any trace that this one runs inside
         self.expanding: set[Primitive] = set()
         self.refusal: NotTraceable | None = None  # kept, since the code's own `except` may hide it
@@ -145,7 +143,8 @@ class _Tracing:
         if op.takes_indices and any(isinstance(x, Tracer) for x in inputs[1:]):
             self.refuse_reading()
         output = Variable(*_shape_and_dtype(op, arguments, options))
-        self.trace.calls.append(Call(op, arguments, options, (output,), SCOPE.get(), user_line()))
+        line = user_line() if self.with_lines else None
+        self.trace.calls.append(Call(op, arguments, options, (output,), SCOPE.get(), line))
         return Tracer(self, output)
 
     def _expanded(self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:

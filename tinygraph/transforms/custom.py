@@ -10,9 +10,9 @@ from typing import Any, overload
 import numpy as np
 
 from tinygraph.core.context import TRACKING
-from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.operand import Closure, Function, Operand, Value
 from tinygraph.core.primitive import Kind, Primitive
-from tinygraph.core.values import map_nested
+from tinygraph.core.values import as_array, map_nested
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.trace.tracer import trace_of
 
@@ -61,8 +61,9 @@ class CustomPrimitive(Primitive):
         result = self.rule(*values, **options)
         if type(result) is not tuple:
             raise self._malformed()
+        closures = [closure and functools.partial(_as_gradient, closure) for closure in result[1:]]
         if any(isinstance(x, Operand) for x in values):
-            return self.value(values, options), *result[1:]
+            return self.value(values, options), *closures
         output = self._held(result[0])
         if self.kind is Kind.ELEMENTWISE:
             shape = np.broadcast_shapes(*map(np.shape, values))
@@ -71,7 +72,7 @@ class CustomPrimitive(Primitive):
                     f"The primitive `{self.name}` is declared elementwise, but made shape "
                     f"{np.shape(output)} from inputs of shape {shape}."
                 )
-        return output, *result[1:]
+        return output, *closures
 
     def value(self, values: Sequence[Value], options: dict[str, Any]) -> Value:
         return self._held(super().value(values, options))
@@ -88,7 +89,7 @@ class CustomPrimitive(Primitive):
             return self.kind
         try:
             operands = [x for x in inputs if isinstance(x, Operand)]
-            trace = trace_of(rule, operands, lambda op: op.kind is Kind.ELEMENTWISE)
+            trace = trace_of(rule, operands, lambda op: op.kind is Kind.ELEMENTWISE, False)
         except Exception:  # a rule that needs real arrays can fail on tracers in any way
             return Kind.OPAQUE
         return Kind.OPAQUE if trace.outputs[0].value is not None else Kind.ELEMENTWISE
@@ -124,6 +125,10 @@ class CustomPrimitive(Primitive):
 
     def __deepcopy__(self, memo: Any) -> CustomPrimitive:
         return self
+
+
+def _as_gradient(closure: Closure, g: Value, y: Value) -> Value:
+    return as_array(closure(g, y))  # it may return a list or a plain number
 
 
 def _option(x: Any) -> Any:

@@ -14,7 +14,6 @@ from tinygraph.core import overflow
 from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.guards import LostGradientError
 from tinygraph.core.limits import check_fits_in_memory
-from tinygraph.core.node import STORED
 from tinygraph.core.operand import Closure, Function, Operand, Value
 from tinygraph.core.primitive import (
     elementwise,
@@ -76,7 +75,7 @@ def replayed(node: Any) -> tuple[Sequence[Closure | None], Value]:
 
     def on_tensors(position: int, g: Value, y: Value) -> Value:
         try:
-            return rule_on_tensors()[1 + position](g, y)
+            return as_array(rule_on_tensors()[1 + position](g, y))
         except Exception as error:
             if node.op.is_built_in or not _needs_arrays(error):
                 raise
@@ -145,7 +144,7 @@ class _Linearized:
         as_graph = TRACKING.get() and (self.nested or getattr(seed, "requires_grad", False))
         seed = seed if as_graph else unwrap(seed)
         seed = seed if seed.dtype == y.dtype else seed.astype(y.dtype)
-        closures_of = replayed if as_graph else STORED
+        closures_of = replayed if as_graph else None
         found = backpropagate(path, seed, closures_of, self.variables) if path else {}
         gradients = [
             np.zeros(x.shape, x.dtype) if found.get(x) is None else found[x] for x in self.variables

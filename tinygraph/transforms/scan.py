@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from tinygraph.core.batches import Batches
-from tinygraph.core.context import Scope, ScopeKind
+from tinygraph.core.context import PASS, in_scope
 from tinygraph.core.operand import Value
 from tinygraph.core.values import flatten, map_arrays, map_nested, unflatten
 
@@ -41,7 +41,7 @@ def scan(
     carry, ys = start, []
     for i in range(lengths.pop()):
         x = None if xs is None else map_arrays(lambda column: column[i], xs)  # noqa: B023
-        carry, y = Scope(ScopeKind.PASS, scan).call(step, (carry, x), {})
+        carry, y = in_scope(PASS, scan, step, (carry, x), {})
         if y is not None:
             ys.append(y)
     if not ys:
@@ -80,6 +80,7 @@ class BatchScan:
             return flatten(after, like), result
 
         self.native = Loop(on_lists, flatten(state), self.data, self.batches, watch)
+        self._native_state = unflatten(like, self.native.state)
 
     def trace_again(self, watch: Watch | None = None) -> None:
         """Have the compiled step take in changes to the Python variables that it reads."""
@@ -117,7 +118,7 @@ class BatchScan:
     def _loaded(self, native: Loop, state: Any) -> Any:
         for own, value in zip(native.state, flatten(state)):
             own[...] = value
-        return unflatten(state, native.state)
+        return self._native_state
 
     def _scan(
         self, state: Any, total: float, order: Any, first: int, count: int

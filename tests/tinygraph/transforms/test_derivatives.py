@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import tinygraph as tg
+from tinygraph.backward import topological_order
+from tinygraph.transforms import derivatives
 
 rng = np.random.default_rng(0)
 A, X, U, V = rng.normal(size=(2, 3)), rng.normal(size=3), rng.normal(size=2), rng.normal(size=3)
@@ -272,3 +274,36 @@ def test_gradcheck_leaves_other_arguments_and_tensors_alone():
     w = tg.Tensor(2.0, requires_grad=True)
     assert tg.gradcheck(lambda x, index: w * x[index], X, np.array([0, 0]), argnums=0)
     assert w.grad is None
+
+
+def test_the_work_of_a_nested_call_does_not_grow_with_the_graph_around_it(monkeypatch):
+    walked = []
+
+    def counting(*arguments, **options):
+        walked.append(len(nodes := topological_order(*arguments, **options)))
+        return nodes
+
+    def descend(x):
+        for _ in range(100):
+            x = x - 0.01 * tg.grad(lambda x: x**2)(x)
+        return x
+
+    monkeypatch.setattr(derivatives, "topological_order", counting)
+    assert tg.grad(descend)(1.0) == pytest.approx(0.98**100)
+    assert set(walked[:-1]) == {2}
+
+
+def test_a_finished_call_leaves_only_constants_behind():
+    kept = []
+    tg.grad(lambda x: kept.append(x * x) or kept[0])(3.0)
+    slope = tg.grad(lambda y: y * y * kept[0])(1.0)
+    assert (type(slope), slope) == (np.ndarray, 18)
+
+
+def test_an_enclosing_variable_may_be_returned_or_reached_through_an_old_node():
+    def outer(w):
+        square = w * w
+        value, slope = tg.value_and_grad(lambda x: square)(1.0)
+        return value + slope + tg.grad(lambda x: square * x * x)(w)
+
+    assert tg.grad(outer)(2.0) == 4 + 24
