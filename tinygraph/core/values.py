@@ -85,7 +85,7 @@ def flatten(nest: Any, like: Any = None) -> list[Any]:
     if like is None:
         if not isinstance(nest, (list, tuple, dict)) or _is_array_like(nest):
             return [nest]
-        found = []
+        found: list[Any] = []
         for item in nest.values() if isinstance(nest, dict) else nest:
             found += [item] if type(item) is np.ndarray else flatten(item)
         return found
