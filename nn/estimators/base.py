@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -18,14 +18,8 @@ from nn import checks
 from nn.activations import Activation
 from nn.columns import column_labels
 from nn.data import Array, Examples
-from nn.estimators.settings import is_auto, our_activation, without_state
-from nn.estimators.tables import (
-    Scaling,
-    as_weights,
-    check_order,
-    dense,
-    naming_columns,
-)
+from nn.estimators.settings import continued, is_auto, our_activation, without_state
+from nn.estimators.tables import Scaling, as_weights, check_order, dense, naming_columns
 from nn.estimators.training import Training, spread_out
 from nn.history import History
 from nn.layers import MLP
@@ -44,7 +38,7 @@ class NetworkEstimator(Training):
 
     # What a subclass supplies.
 
-    def _checked_targets(self, y: Array) -> Array:
+    def _checked_targets(self, y: Array, is_first: bool) -> Array:
         raise NotImplementedError
 
     def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
@@ -57,14 +51,11 @@ class NetworkEstimator(Training):
     def _usual_output(self) -> Activation:
         raise NotImplementedError
 
-    def _prepared(self, examples: Examples, is_first: bool) -> Examples:
-        """All the rows given to `fit`, before any are dropped or held out."""
+    def _reweighted(self, examples: Examples) -> Examples:
+        """The rows given to `fit`, with any class weights, before any are dropped or held out."""
         return examples
 
-    def _strata(self, y: Array) -> Array | None:
-        return None
-
-    # The public face.
+    # The public methods.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation: Any = None) -> Self:
         """Train a new network, or with `warm_start` the present one.
@@ -72,14 +63,14 @@ class NetworkEstimator(Training):
         `validation=(X, y)` or `(X, y, sample_weight)` turns on early stopping against those rows.
         """
         is_first = not (self.warm_start and hasattr(self, "network_"))
-        with self._restored_on_failure():
+        with self._fitting():
             if is_first:
                 self._start_afresh()
             examples = self._training_rows(X, y, sample_weight, is_first)
             examples, held_out = self._split(examples, validation)
-            examples = self._take_in(examples, is_first)
+            examples = self._set_up(examples, is_first)
             self.history_ = History()
-            epochs = self._epochs(len(examples), self.optimizer_)
+            epochs = self._epochs(len(examples))
             if held_out is None:
                 self._train_in_stages(examples, epochs, is_first)
             else:
@@ -96,7 +87,7 @@ class NetworkEstimator(Training):
             self.history_ = History()
         examples = self._training_rows(X, y, sample_weight, is_first)
         before = self._last_table
-        examples = self._take_in(examples, is_first)
+        examples = self._set_up(examples, is_first)
         self._train_one_epoch(examples, is_repeat=self._last_table == before)
         return self
 
@@ -104,11 +95,10 @@ class NetworkEstimator(Training):
         """The scaled inputs, and targets if `y` is given, as `network_` sees them."""
         check_is_fitted(self)
         if y is None:
-            with naming_columns("X", X):
+            with self._checking_inputs(X):
                 x = validate_data(self, X, reset=False, **_X_FORM)
-            check_order("X", X, self._labels["X"])
             return self._input_scaling.apply(dense(x)), None
-        examples = self._encoded(self._validated(X, y, None, reset=False))
+        examples = self._encoded(self._validated(X, y, None, is_first=False))
         return examples.x, examples.y
 
     @property
@@ -164,15 +154,16 @@ class NetworkEstimator(Training):
     # From a table to scaled examples.
 
     @contextmanager
-    def _restored_on_failure(self) -> Iterator[None]:
-        """A failed fit must not leave, say, the new scaling beside the old network."""
+    def _fitting(self) -> Iterator[None]:
+        """Undo a fit that fails: it must not leave, say, the new scaling beside the old network."""
         before = dict(vars(self))
         changed_in_place = ["network_", "optimizer_", "_rng"] if "network_" in before else []
         if isinstance(before.get("_loss"), Module):
             changed_in_place += ["_loss", "loss_function_"]
         copies = copy.deepcopy({key: before[key] for key in changed_in_place})
         try:
-            yield
+            with np.errstate(all="ignore"):  # losses are tried where they may be undefined
+                yield
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before | copies)
@@ -180,16 +171,22 @@ class NetworkEstimator(Training):
 
     def _start_afresh(self) -> None:
         self._rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        self._rows_seen, self._last_table = 0.0, b""
-        self._split_seed = None
+        self._rows_seen, self._last_table, self._split_seed = 0.0, b"", None
 
-    def _validated(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> Examples:
-        with naming_columns("X", X), naming_columns("y", y, text_is_fine=is_classifier(self)):
-            x, targets = validate_data(self, X, y, reset=reset, multi_output=True, **_X_FORM)
-            targets = self._checked_targets(dense(targets))
-        if reset:
-            self._labels = {"X": column_labels(X), "y": column_labels(y)}
+    @contextmanager
+    def _checking_inputs(self, X: Any) -> Iterator[None]:
+        """Add to scikit-learn's checks. If X has other labels, its error names them already."""
+        is_relabelled = self._labels["X"] and column_labels(X) not in (None, self._labels["X"])
+        with nullcontext() if is_relabelled else naming_columns("X", X):
+            yield
         check_order("X", X, self._labels["X"])
+
+    def _validated(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
+        if is_first:
+            self._labels = {"X": column_labels(X), "y": column_labels(y)}
+        with self._checking_inputs(X), naming_columns("y", y, text_is_fine=is_classifier(self)):
+            x, targets = validate_data(self, X, y, reset=is_first, multi_output=True, **_X_FORM)
+            targets = self._checked_targets(dense(targets), is_first)
         self._check_target_order(y)
         return Examples(dense(x), targets, as_weights(sample_weight, len(targets)))
 
@@ -199,43 +196,40 @@ class NetworkEstimator(Training):
 
     def _training_rows(self, X: Any, y: Any, sample_weight: Any, is_first: bool) -> Examples:
         self._check_settings()
-        examples = self._prepared(self._validated(X, y, sample_weight, is_first), is_first)
+        examples = self._reweighted(self._validated(X, y, sample_weight, is_first))
         counted = examples.arrays[2] > 0
         if not counted.any():
             raise ValueError("Every row has weight zero: there is nothing to train on.")
-        return examples if counted.all() else Examples(*(a[counted] for a in examples.arrays))
+        return examples if counted.all() else examples.take(counted)
 
     def _split(self, examples: Examples, validation: Any) -> tuple[Examples, Examples | None]:
         if validation is not None:
             if not isinstance(validation, (tuple, list)) or len(validation) not in (2, 3):
                 raise ValueError("validation must be (X, y) or (X, y, sample_weight).")
             X, y, weights = (*validation, None)[:3]
-            return examples, self._prepared(self._validated(X, y, weights, False), False)
+            return examples, self._reweighted(self._validated(X, y, weights, is_first=False))
         if not self.early_stopping:
             return examples, None
         if self._split_seed is None:  # a warm start must not train on the rows held out before
             self._split_seed = int(self._rng.integers(2**31))
+        has_classes = is_classifier(self) and examples.y.ndim == 1
         parts = train_test_split(
             *examples.arrays,
             test_size=checks.fraction("validation_fraction", self.validation_fraction),
-            stratify=self._strata(examples.y),
+            stratify=examples.y if has_classes else None,
             random_state=self._split_seed,
         )
         return Examples(*parts[::2]), Examples(*parts[1::2])
 
-    def _take_in(self, examples: Examples, is_first: bool) -> Examples:
+    def _set_up(self, examples: Examples, is_first: bool) -> Examples:
         """Learn the scaling from the training rows, scale them, and get ready to train."""
         x, y, weights = examples.arrays
         numbers = (np.ascontiguousarray(a) for a in (x, y, weights) if a.dtype.kind in "fiub")
         self._last_table = b"".join(hashlib.sha256(array.data).digest() for array in numbers)
         asked = self._new_optimizer()
-        self.optimizer_ = (
-            asked if is_first else self._carried_on(self.optimizer_, self._asked, asked)
-        )
+        self.optimizer_ = asked if is_first else continued(self.optimizer_, self._asked, asked)
         self._asked = self._new_optimizer()
-        self._input_scaling: Scaling = Scaling.of(
-            x, weights, None if is_first else self._input_scaling
-        )
+        self._input_scaling = Scaling.of(x, weights, None if is_first else self._input_scaling)
         is_new_loss = is_first or self.loss != self._given_loss
         if is_new_loss:
             self._given_loss, self._loss = self.loss, own_copy(self.loss)
@@ -249,8 +243,8 @@ class NetworkEstimator(Training):
             raise ValueError(
                 f"Can't go on training a network of sizes {self.network_.sizes} as {wanted.sizes}."
             )
-        for layer, twin in zip(self.network_.layers, wanted.layers):
-            layer.activation = twin.activation
+        for layer, new in zip(self.network_.layers, wanted.layers):
+            layer.activation = new.activation
         return examples
 
     def _new_network(self, examples: Examples, rng: np.random.Generator) -> MLP:
@@ -263,9 +257,6 @@ class NetworkEstimator(Training):
     def _encoded(self, examples: Examples) -> Examples:
         x, y = self._input_scaling.apply(examples.x), self._encode_targets(examples.y)
         return Examples(x, y, examples.weights)
-
-    def _varying_inputs(self) -> Array:
-        return self._input_scaling.spread > 0
 
     def _output_activation(self) -> Any:
         given = self.output_activation

@@ -44,7 +44,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         """Train for one epoch on these rows. The first call must list all the `classes`."""
         if isinstance(self.class_weight, str):
             raise ValueError("partial_fit sees part of the data: give class_weight as a dict.")
-        with self._restored_on_failure():
+        with self._fitting():
             if not hasattr(self, "network_"):
                 if classes is None:
                     raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -85,7 +85,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _checked_targets(self, y: Array) -> Array:
+    def _checked_targets(self, y: Array, is_first: bool) -> Array:
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         check_classification_targets(y)
@@ -94,20 +94,23 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
                 "A y with several columns must hold 0s and 1s, a column for each label. For "
                 "several multiclass targets, use sklearn.multioutput.MultiOutputClassifier."
             )
-        return y
-
-    def _prepared(self, examples: Examples, is_first: bool) -> Examples:
-        x, y, weights = examples.arrays
         if is_first:
             self._learn_classes(y)
-        self._check_known(y)
+        columns = () if self._label_dtype is None else self.classes_.shape
+        if y.shape[1:] != columns:
+            raise ValueError(f"y has shape {y.shape}, but it had {('rows', *columns)} at first.")
+        if y.ndim == 1 and (unknown := set(y.tolist()) - set(self.classes_.tolist())):
+            raise ValueError(f"y has {unknown}, which classes_ lacks: {self.classes_}.")
+        return y
+
+    def _reweighted(self, examples: Examples) -> Examples:
         if self.class_weight is None:
             return examples
+        x, y, weights = examples.arrays
         if y.ndim == 2:
             return Examples(x, y, weights * compute_sample_weight(self.class_weight, y))
-        is_balanced = isinstance(self.class_weight, str)
-        classes = np.unique(y[weights > 0]) if is_balanced else self.classes_
         counted = weights > 0
+        classes = np.unique(y[counted]) if isinstance(self.class_weight, str) else self.classes_
         of_class = compute_class_weight(
             self.class_weight, classes=classes, y=y[counted], sample_weight=weights[counted]
         )
@@ -123,16 +126,6 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_}: it needs at least two.")
 
-    def _check_known(self, y: Array) -> None:
-        columns = () if self._label_dtype is None else self.classes_.shape
-        if y.shape[1:] != columns:
-            raise ValueError(f"y has shape {y.shape}, but it had {('rows', *columns)} at first.")
-        if y.ndim == 1 and (unknown := set(y.tolist()) - set(self.classes_.tolist())):
-            raise ValueError(f"y has {unknown}, which classes_ lacks: {self.classes_}.")
-
-    def _strata(self, y: Array) -> Array | None:
-        return y if y.ndim == 1 else None
-
     def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
         self.loss_function_ = "cross_entropy" if self._loss == "log_loss" else self._loss
         self._steepness = 1.0
@@ -143,7 +136,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         probe = self._probe(self._loss, y, weights, output, in_batches=True)
         if is_new_loss and y.shape[1] == 1:
             advice = "Two classes share one output: the probability of classes_[1]."
-            check_width(replace(probe, function=own_copy(self._loss)), advice, may_combine=False)
+            check_width(replace(probe, loss=Loss(own_copy(self._loss))), advice, may_combine=False)
         if output is tg.sigmoid:
             _check_scores_zeros(probe)
         steepness = probe.steepness(np.zeros(y.shape[1]), likely=4 * y - 2)
@@ -151,7 +144,6 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         self._steepness = overall(steepness) / overall(root_mean_square(usual - y, weights))
 
     def _encode_targets(self, y: Array) -> Array:
-        self._check_known(y)
         if y.ndim == 2:
             return y.astype(float)
         shown = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
@@ -162,7 +154,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
 
 
 def _check_scores_zeros(probe: Probe) -> None:
-    """Refuse −y ln ŷ after a sigmoid: with no softmax to hold it down, every output goes to 1."""
+    """Refuse −y ln ŷ after a sigmoid: without a softmax, it drives every output to 1."""
     mixed = replace(probe, y=np.indices(probe.y.shape).sum(axis=0) % 2.0)
     if not any(mixed.slopes(z)[mixed.y == 0].any() for z in (0.1, -3.0, 3.0, -30.0, 30.0)):
         raise ValueError(

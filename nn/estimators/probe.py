@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,59 +11,43 @@ import numpy as np
 import tinygraph as tg
 from nn.activations import linear
 from nn.data import Array
-from nn.module import Module
 from nn.objective import Loss, per_row
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import unwrap, wrap
-
-
-class WrappedLoss(Module):
-    """A Module around a user's loss, so that `fit` finds any parameters that the loss has."""
-
-    def __init__(self, function: str | Function) -> None:
-        self.function, self.loss = function, Loss(function)
-        self.__name__ = self.loss.name
+from tinygraph.tensor import Tensor, unwrap, wrap
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A loss on all the rows of a table, at net inputs of our choosing."""
+    """A loss on all the rows of a table, at net inputs of our choosing.
 
-    function: str | Function
+    Those may lie where the loss is undefined, so use it with NumPy's warnings off.
+    """
+
+    loss: Loss
     y: Array
     weights: Array
     parts: list[Array]  # the rows that the loss is given together
     activation: Function = linear
 
-    @functools.cached_property
-    def loss(self) -> Loss:
-        return Loss(self.function)
+    def result(self, z: Tensor, y: Array) -> Value:
+        return self.loss(self.activation(z), wrap(y), z)
 
-    def result(self, z: Value, y: Array) -> Value:
-        with np.errstate(all="ignore"):
-            return self.loss(self.activation(z), wrap(y), z)
+    def _per_row(self, z: Tensor, rows: Array) -> Tensor:
+        return per_row(self.result(z, self.y[rows]), len(rows))
 
-    def _total(self, z: Value, rows: Array) -> Value:
-        values = per_row(self.result(z, self.y[rows]), len(rows))
-        return np.sum(values * self.weights[rows]) / self.weights.sum()
+    def mean(self, z: Array | float) -> float:
+        z, total = np.broadcast_to(z, self.y.shape), 0.0
+        for rows in self.parts:
+            values = unwrap(self._per_row(wrap(z[rows]), rows))
+            total += np.sum(values * self.weights[rows]) / self.weights.sum()
+        return float(total)
 
-    def _split(self, z: Any) -> Iterator[tuple[Array, Array]]:
-        return ((np.broadcast_to(z, self.y.shape)[rows], rows) for rows in self.parts)
-
-    def mean(self, z: Any) -> float:
-        with np.errstate(all="ignore"):
-            return float(sum(unwrap(self._total(wrap(at), rows)) for at, rows in self._split(z)))
-
-    def slopes(self, z: Any) -> Array:
+    def slopes(self, z: Array | float) -> Array:
         """The slope of each row's loss, for each output."""
-
-        def total(at: Value, rows: Array) -> Value:
-            return len(rows) * per_row(self.result(at, self.y[rows]), len(rows)).mean()
-
-        slopes = np.empty(self.y.shape)
-        with np.errstate(all="ignore"):
-            for at, rows in self._split(z):
-                slopes[rows] = unwrap(tg.grad(total)(at, rows))
+        gradient = tg.grad(lambda at, rows: len(rows) * self._per_row(at, rows).mean())
+        z, slopes = np.broadcast_to(z, self.y.shape), np.empty(self.y.shape)
+        for rows in self.parts:
+            slopes[rows] = unwrap(gradient(z[rows], rows))
         return slopes
 
     def slopes_near(self, z: Array, likely: Array) -> Array:
@@ -77,8 +59,8 @@ class Probe:
         scattered = (z + np.random.default_rng(0).permutation(likely)) / 2
         both = self.slopes(z), self.slopes(scattered)
         at_z, around = (root_mean_square(slopes, self.weights) for slopes in both)
-        is_guide = ((at_z > 0) & (at_z < 3 * around)) | ~((around > 0) & (around < np.inf))
-        return np.where(is_guide, *both)
+        is_typical = ((at_z > 0) & (at_z < 3 * around)) | ~((around > 0) & (around < np.inf))
+        return np.where(is_typical, *both)
 
     def steepness(self, z: Array, likely: Array) -> Array:
         """The root mean square of `slopes_near` for each output."""
@@ -91,8 +73,7 @@ class Probe:
         """
 
         def sign_of_slope(z: Array) -> Array:
-            with np.errstate(all="ignore"):
-                return np.asarray(np.sign(self.weights @ (tilt * self.slopes(z))))
+            return np.asarray(np.sign(self.weights @ (tilt * self.slopes(z))))
 
         z, uphill = start, sign_of_slope(start)
         sign, has_passed, is_found = uphill, False, uphill == 0
@@ -106,8 +87,7 @@ class Probe:
 
 def root_mean_square(table: Array, weights: Array) -> Array:
     """Of each column."""
-    with np.errstate(all="ignore"):
-        return np.asarray(np.sqrt(np.average(table**2, axis=0, weights=weights)))
+    return np.asarray(np.sqrt(np.average(table**2, axis=0, weights=weights)))
 
 
 def overall(steepness: Array) -> float:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_array
 
 import tinygraph as tg
@@ -36,7 +36,7 @@ _ONE_FOR_EACH_COLUMN = (
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
+class MLPRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):  # type: ignore[misc]
     """A scikit-learn regressor that scales its own inputs and targets. See docs/estimators.md.
 
     A loss given by name works on the scaled targets. A function gets them in your own units.
@@ -55,7 +55,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows."""
-        with self._restored_on_failure():
+        with self._fitting():
             return self._partial_fit(X, y, sample_weight)
 
     def predict(self, X: Any) -> Array:
@@ -69,11 +69,6 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         self._check_target_order(y)
         return float(super().score(X, y, sample_weight))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     def _upgrade_from_0_1(self, loss: Any) -> None:
         super()._upgrade_from_0_1(loss.function if isinstance(loss, InTargetUnits) else loss)
         # Further training must keep the output and the kind of scale that the weights are for.
@@ -85,14 +80,14 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         self._always_clips = is_clipped
         self._best_levels: Array | None = np.full(width, 0 if is_clipped else np.inf)
 
-    def _checked_targets(self, y: Array) -> Array:
+    def _checked_targets(self, y: Array, is_first: bool) -> Array:
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
         return y.reshape(len(y), -1)
 
     def _learn_targets(self, examples: Examples, is_first: bool, is_new_loss: bool) -> None:
         _, y, weights = examples.arrays
         if not is_first:
-            self._check_width(y)
+            self._check_columns(y)
         if is_new_loss:
             probe = self._probe(own_copy(self._loss), y, weights)  # a Module may keep what it sees
             if not self._is_loss_by_name():
@@ -159,7 +154,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         if output is linear:
             return standard
         if output in (tg.softplus, tg.relu):  # a shift would cost these their sign
-            size = np.hypot(moments.mean_, np.sqrt(moments.var_))
+            size = np.hypot(moments.mean_, standard.spread)
             if not self._is_loss_by_name():  # which may take the logarithm of the prediction
                 size[size == 0] = 1
             return Scaling(moments, size, np.zeros(width))
@@ -175,8 +170,7 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         centre = np.average(near, axis=0, weights=weights)
         errors = [root_mean_square(targets - centre, weights) for targets in (far, near)]
         slopes = [self._probe(loss, each, weights).steepness(centre, each) for each in (far, near)]
-        with np.errstate(all="ignore"):
-            return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
+        return np.asarray(slopes[0] / slopes[1] < (errors[0] / errors[1]) ** 0.9)
 
     def _levels_by_trial(self, examples: Examples, is_robust: Array) -> Array | None:
         """How much of each column's tail should set its scale, or None if there is no choice.
@@ -230,16 +224,14 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         # own is sure to compile, and a failed attempt would use up a loss's random numbers.
         if self.engine == "auto" and Objective(self.network_, self.loss_function_).goes_row_by_row:
             self.engine = "compiled"
+        epochs = _TRIAL_STEPS * self._batch_rows(len(examples)) // len(examples)
         try:
-            epochs = (
-                _TRIAL_STEPS * self._batch_rows(len(examples), self.optimizer_) // len(examples)
-            )
             self._train_in_stages(examples, max(len(self._STAGE_RATES), epochs), is_first=True)
         except ValueError:
             return np.nan
         return self.network_.predict(x)
 
-    def _settle(self, examples: Examples, judges: Examples) -> None:
+    def _adjust_thresholds(self, examples: Examples, held_out: Examples) -> None:
         """Move the output thresholds to where the loss is lowest.
 
         The slope of a loss with a corner doesn't fade near the best fit, so the steps leave the
@@ -247,33 +239,34 @@ class MLPRegressor(RegressorMixin, NetworkEstimator):  # type: ignore[misc]
         """
         if not np.isfinite(self._levels).any():
             return
-        x, y, weights = examples.arrays
-        last, z = self.network_.layers[-1], self._net_inputs(x)
-        probe = self._probe(self.loss_function_, y, weights, last.activate)
-        rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(y.shape[1])
+        probe, z = self._probe_at_output(examples)
+        rule, shift = Rprop(min_step=1e-12, max_step=0.01), np.zeros(z.shape[1])
         state = rule.start(shift)
         for _ in range(40):
             slopes = probe.slopes(z + shift)
-            slope = weights @ slopes
-            slope[np.abs(slope) < 1e-9 * (weights @ np.abs(slopes))] = 0  # flat, but for rounding
+            slope, size = probe.weights @ slopes, probe.weights @ np.abs(slopes)
+            slope[np.abs(slope) < 1e-9 * size] = 0  # flat, but for rounding
             shift, state = rule.update(shift, slope, state, 0.001)
-        x, y, weights = judges.arrays
-        z, probe = self._net_inputs(x), self._probe(self.loss_function_, y, weights, last.activate)
+        probe, z = self._probe_at_output(held_out)
         if probe.mean(z + shift) < probe.mean(z):
-            last.threshold.data = last.threshold.data - shift
+            threshold = self.network_.layers[-1].threshold
+            threshold.data = threshold.data - shift
 
     def _unscaled_layers(self) -> list[tuple[Array, Array]]:
         *layers, (weight, bias) = super()._unscaled_layers()
-        if built_in_name(self.network_.layers[-1].activation) in ("linear", "relu"):  # scale passes
+        if built_in_name(self.network_.layers[-1].activation) in (
+            "linear",
+            "relu",
+        ):  # f(cz) = cf(z)
             weight, bias = weight * self._target_scaling.spread, self._target_scaling.undo(bias)
         return [*layers, (weight, bias)]
 
-    def _check_width(self, y: Array) -> None:
+    def _check_columns(self, y: Array) -> None:
         if y.shape[1] != (width := len(self._target_scaling.spread)):
             raise ValueError(f"y has {y.shape[1]} column(s), but it had {width} in training.")
 
     def _encode_targets(self, y: Array) -> Array:
-        self._check_width(y)
+        self._check_columns(y)
         return self._target_scaling.apply(y)
 
     def _usual_output(self) -> str:

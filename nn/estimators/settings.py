@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import copy
-import math
 import pickle
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-import nn
 from nn import checks
 from nn.activations import Activation
-from nn.optimizers import Optimizer
+from nn.optimizers import Adam, AdaptiveRate, Momentum, Optimizer, Rprop
+from nn.training.second_order import LBFGS, LevenbergMarquardt
 
 _SKLEARN_ACTIVATIONS = {"logistic": "sigmoid", "identity": "linear"}
-
-_FEWEST_EPOCHS = 30
-_FULL_BATCH_EPOCHS = 300
 
 
 def our_activation(activation: Any) -> Any:
@@ -74,8 +71,6 @@ class Settings(BaseEstimator):  # type: ignore[misc]
     epsilon: float = 1e-8
     engine: str = "auto"
 
-    _USUAL_STEPS: ClassVar[int]  # what max_iter="auto" takes, unless the table is large
-
     def _check_settings(self) -> None:
         """Those that nothing else would check, or not under the name that the user knows."""
         for name in ("shuffle", "warm_start", "early_stopping"):
@@ -94,56 +89,28 @@ class Settings(BaseEstimator):  # type: ignore[misc]
         if isinstance(self.solver, Optimizer):
             return without_state(self.solver)
         lr = self.learning_rate_init
-        solvers: dict[str, Any] = {
-            "adam": lambda: nn.Adam(lr, self.beta_1, self.beta_2, self.epsilon),
-            "sgd": lambda: nn.Momentum(lr, self.momentum, dampen=False),
-            "rprop": lambda: nn.Rprop(lr),
-            "lbfgs": lambda: nn.LBFGS(),
-            "lm": lambda: nn.LevenbergMarquardt(),
+        solvers: dict[str, Callable[[], Optimizer]] = {
+            "adam": lambda: Adam(lr, self.beta_1, self.beta_2, self.epsilon),
+            "sgd": lambda: Momentum(lr, self.momentum, dampen=False),
+            "rprop": lambda: Rprop(lr),
+            "lbfgs": LBFGS,
+            "lm": LevenbergMarquardt,
         }
         new = checks.choice("solver", self.solver, solvers, ", or an optimiser such as nn.SGD(0.1)")
-        return new()  # type: ignore[no-any-return]
+        return new()
 
-    def _carried_on(self, used: Optimizer, before: Optimizer, asked: Optimizer) -> Optimizer:
-        """The optimiser to go on with: `used` began as `before`, and the settings now give `asked`.
 
-        What it has learnt, such as Adam's moments or an adapted rate, stays unless it is reset.
-        """
-        if type(asked) is not type(before):
-            return asked
-        changed = {
-            name: value
-            for name, value in vars(asked).items()
-            if not _same(value, vars(before).get(name))
-        }
-        if changed and isinstance(asked, nn.Rprop):  # its state holds its rates
-            return asked
-        if changed.keys() - {"lr"} and type(asked) not in (nn.Adam, nn.Momentum, nn.AdaptiveRate):
-            return asked  # the settings of another rule may decide the form of its state
-        vars(used).update(changed)
-        return used
+def continued(used: Optimizer, before: Optimizer, asked: Optimizer) -> Optimizer:
+    """The optimiser to go on with: `used` began as `before`, and the settings now give `asked`.
 
-    def _rate_decays(self) -> bool:
-        return self.learning_rate == "decaying" and self.solver in ("adam", "sgd")
-
-    def _batch_rows(self, rows: int, optimizer: Optimizer) -> int:
-        if not is_auto(self.batch_size):
-            size = rows if self.batch_size is None else self.batch_size
-            return min(rows, checks.positive_integer("batch_size", size))
-        if optimizer.default_batch_size is None:
-            return rows
-        most = 64 if rows < 10_000 else 128
-        return math.ceil(rows / math.ceil(rows / most))  # evened out, to avoid a tiny last batch
-
-    def _patience(self, epochs: int) -> int:
-        if is_auto(self.n_iter_no_change):
-            return max(10, epochs // 10)  # on a small table, ten epochs are only ten steps
-        return checks.positive_integer("n_iter_no_change", self.n_iter_no_change)
-
-    def _epochs(self, rows: int, optimizer: Optimizer) -> int:
-        if not is_auto(self.max_iter):
-            return checks.positive_integer("max_iter", self.max_iter)
-        if optimizer.default_batch_size is None:
-            return _FULL_BATCH_EPOCHS
-        steps_an_epoch = math.ceil(rows / self._batch_rows(rows, optimizer))
-        return max(_FEWEST_EPOCHS, math.ceil(self._USUAL_STEPS / steps_an_epoch))
+    What it has learnt, such as Adam's moments or an adapted rate, stays unless it is reset.
+    """
+    if type(asked) is not type(before):
+        return asked
+    changed = {name: x for name, x in vars(asked).items() if not _same(x, vars(before).get(name))}
+    if changed and isinstance(asked, Rprop):  # its state holds its rates
+        return asked
+    if changed.keys() - {"lr"} and type(asked) not in (Adam, Momentum, AdaptiveRate):
+        return asked  # the settings of another rule may decide the form of its state
+    vars(used).update(changed)
+    return used

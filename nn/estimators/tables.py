@@ -26,7 +26,7 @@ def naming_columns(name: str, table: Any, *, text_is_fine: bool = False) -> Iter
         yield
     except (TypeError, ValueError) as error:
         faulty = _faulty_columns(table, None if text_is_fine else np.float64)
-        if faulty and "feature names" not in str(error):
+        if faulty:
             listed = ", ".join(map(repr, faulty[:10])) + ", ..." * (len(faulty) > 10)
             first, *rest = str(error).split("\n")
             first += f" (See {name}'s column{'s' * (len(faulty) > 1)} {listed}.)"
@@ -122,8 +122,7 @@ class Scaling:
     def of(cls, table: Array, weights: Array, earlier: Scaling | None) -> Scaling:
         """To mean 0 and deviation 1, over these rows and those that `earlier` has seen."""
         moments = copy.deepcopy(earlier.moments) if earlier else StandardScaler()
-        with np.errstate(all="ignore"):
-            moments.partial_fit(table, sample_weight=weights)
+        moments.partial_fit(table, sample_weight=weights)
         if not np.isfinite(moments.var_).all():
             raise ValueError("The data has numbers too large to square: divide them down first.")
         varies = moments.scale_ == np.sqrt(moments.var_)  # it puts 1 for a constant's scale

@@ -9,18 +9,21 @@ from typing import Any
 import numpy as np
 
 from nn.data import Array
-from nn.estimators.probe import Probe, WrappedLoss, overall, root_mean_square
+from nn.estimators.probe import Probe, overall, root_mean_square
 from nn.estimators.tables import Scaling
+from nn.module import Module
+from nn.objective import Loss
 from tinygraph.core.operand import Function, Value
 from tinygraph.tensor import Tensor, wrap
 
 
-class InTargetUnits(WrappedLoss):
+class InTargetUnits(Module):
     """A user's loss, handed predictions and targets with their scaling undone."""
 
     def __init__(self, function: str | Function, scaling: Scaling) -> None:
-        super().__init__(function)
-        self.scaling = scaling
+        self.function = function  # as an attribute, so that `fit` finds any parameters it has
+        self.loss, self.scaling = Loss(function), scaling
+        self.__name__ = self.loss.name
         self.factor: float | Array = 1.0  # on the result, or on each of its columns
         self.slope_factors: Array | None = None  # on each output's slope, but not on the result
         self.weight_seen = 0.0
@@ -79,12 +82,12 @@ class InTargetUnits(WrappedLoss):
         """Whether the result has a column for each output, which depends on that output alone."""
         y, weighted = self.scaling.apply(probe.y), copy.copy(self)
         weighted.factor = 1.0 + np.arange(y.shape[1])
-        probe = replace(probe, function=self, y=y)
+        probe = replace(probe, loss=Loss(self), y=y)
         z = (y.mean(axis=0) + np.random.default_rng(0).permuted(y, axis=0)) / 2
         rows = probe.parts[0]
         if np.shape(probe.result(wrap(z[rows]), y[rows])) != y[rows].shape:
             return False
-        slopes = replace(probe, function=weighted).slopes(z)
+        slopes = replace(probe, loss=Loss(weighted)).slopes(z)
         return bool(np.allclose(slopes, probe.slopes(z) * weighted.factor, 1e-9, 0))
 
 

@@ -98,7 +98,7 @@ class _Trial:
     def _slopes(self, row: Array) -> Array | None:
         """Where every row has these outputs. None if the loss can't take so many."""
         z, y = np.tile(row, (len(self.y), 1)), self._targets(len(row))
-        with suppress(Exception), np.errstate(all="ignore"):
+        with suppress(Exception):
             return np.asarray(tg.grad(lambda at: np.sum(self.probe.result(at, y)))(z))
         return None
 

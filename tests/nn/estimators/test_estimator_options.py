@@ -110,6 +110,14 @@ def test_constant_columns_and_targets_of_different_sizes():
     np.testing.assert_allclose(predictions[:, 2], 0.1, rtol=1e-12)
 
 
+def test_a_constant_count_with_weights_is_predicted_as_a_number():
+    for seed in range(8):  # for some, rounding makes the column's weighted variance negative
+        rng = np.random.default_rng(seed)
+        x, weights = rng.random((30, 1)), rng.random(30)
+        model = nn.MLPRegressor(3, loss="poisson", max_iter=30, random_state=0)
+        assert np.isfinite(model.fit(x, np.c_[x, np.ones(30)], weights).predict(x)).all()
+
+
 def test_a_loss_function_works_in_the_targets_own_units():
     rng, x, y = line()
     noisy = y + rng.normal(0, 5, len(y))
