@@ -25,7 +25,7 @@ def _address(name: str) -> int:
 
 def write_gemm(emitter: Emitter, kernel: Kernel, product: Node) -> None:
     """C = A·B, or C −= scalar·A·B. BLAS is column-major, so C's contiguous axis is its rows."""
-    writer, buffers, node = emitter.writer, emitter.plan.buffers, kernel.root
+    writer, buffers, node = emitter.writer, emitter.buffers, kernel.root
     element, rows = element_type(buffers[node].dtype), buffers[node].axis
     a, b = sorted(product.operands, key=lambda use: rows not in use.axes)
     (inner,) = product.reduced
@@ -39,15 +39,12 @@ def write_gemm(emitter: Emitter, kernel: Kernel, product: Node) -> None:
         return [emitter.start(x), by_reference("i32", max(buffers[x].strides))]
 
     updates = node is not product
-    alpha = (
-        -emitter.read(kernel.uses()[1], {}, -1, 1) if updates else writer.constant(1, element, 1)
-    )
+    alpha = -emitter.read(kernel.uses()[1], {}) if updates else writer.constant(1, element, 1)
     is_untransposed = emitter.is_contiguous(a, rows), emitter.is_contiguous(b, 2)
     arguments = [by_reference("i8", ord("N" if plain else "T")) for plain in is_untransposed]
     arguments += [by_reference("i32", n) for n in (node.shape[rows], node.shape[1 - rows], inner)]
     arguments += [by_reference(alpha.type, alpha.name), *matrix(a.node), *matrix(b.node)]
     arguments += [by_reference(element, float(updates)), *matrix(node)]
-    gemm = writer.value(
-        f"inttoptr i64 {_address('sgemm' if element == 'float' else 'dgemm')} to ptr"
-    )
+    address = _address("sgemm" if element == "float" else "dgemm")
+    gemm = writer.value(f"inttoptr i64 {address} to ptr")
     writer.emit(f"call void {gemm}({', '.join(f'ptr {argument}' for argument in arguments)})")

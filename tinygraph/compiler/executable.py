@@ -27,23 +27,21 @@ SIGNATURE = (
 )
 _MOST_CACHED = 128
 _ROWS_AHEAD = 8  # how early a shuffled row is prefetched
+_PREFETCH_HINT = ("i32", "0"), ("i32", "3"), ("i32", "1")  # for reading, all cache levels, data
 
 
 def write_step(recording: Recording, target: machine.Target) -> Emitter:
     """The LLVM function for a recording, with the plan of its memory."""
     kernels = fuse(recording)
     itemsize = max((node.dtype.itemsize for node in recording.state), default=8)
-    emitter = Emitter(
-        MemoryPlan(recording, kernels, target.vector_bytes // itemsize), target.registers
-    )
+    plan = MemoryPlan(recording, kernels, target.vector_bytes // itemsize)
+    emitter = Emitter(plan, target.registers)
     writer = emitter.writer
     total = writer.stack_slot("double")
     writer.emit(f"store double %total, ptr {total}")
     end = writer.value(f"mul i64 %count, {recording.rows}")
 
-    vectors = sum(
-        math.ceil(emitter.plan.buffers[x].size / target.vector_bytes) for x in recording.updates
-    )
+    vectors = sum(math.ceil(plan.buffers[x].size / target.vector_bytes) for x in recording.updates)
     in_registers = list(recording.updates) if vectors <= target.registers // 2 else []
 
     with emitter.on_stack(in_registers), writer.loop(end, recording.rows) as first:
@@ -60,7 +58,7 @@ def write_step(recording: Recording, target: machine.Target) -> Emitter:
             else:
                 write_elementwise(emitter, kernel)
         writer.end_reuse()
-        result = emitter.read(Use(recording.result, ()), {}, -1, 1)
+        result = emitter.read(Use(recording.result, ()), {})
         (writer.load(total, "double", 1) + result).store(total)
     writer.emit(f"ret double {writer.value(f'load double, ptr {total}')}")
     return emitter
@@ -81,20 +79,14 @@ def _write_gather(emitter: Emitter, recording: Recording, first: Position, end: 
         ahead = writer.value(f"select i1 {exists}, i64 {ahead}, i64 {position}")
         row, later_row = row_at(position), row_at(ahead)
         for node in recording.data:
-            if node not in emitter.plan.buffers:
+            if node not in emitter.buffers:
                 continue
             array = writer.value(f"load ptr, ptr {writer.offset('%data', 'ptr', node.detail)}")
             size = math.prod(node.shape) // recording.rows * node.dtype.itemsize
             later = writer.offset(array, f"[{size} x i8]", later_row)
             for line in range(0, min(size, 8 * ALIGNMENT), ALIGNMENT):
-                hint = (
-                    ("i32", "0"),
-                    ("i32", "3"),
-                    ("i32", "1"),
-                )  # for reading, all cache levels, data
-                writer.call(
-                    "void", "llvm.prefetch.p0", ("ptr", writer.offset(later, "i8", line)), *hint
-                )
+                address = writer.offset(later, "i8", line)
+                writer.call("void", "llvm.prefetch.p0", ("ptr", address), *_PREFETCH_HINT)
             known = {0: in_batch} if recording.rows > 1 else {}
             _write_row_copy(emitter, node, writer.offset(array, f"[{size} x i8]", row), known)
 
@@ -104,8 +96,8 @@ def _write_row_copy(emitter: Emitter, node: Node, source: str, known: dict[int, 
     writer, shape, element = emitter.writer, node.shape, element_type(node.dtype)
     lengths = {axis: length for axis, length in enumerate(shape) if axis not in known}
     last = len(shape) - 1
-    same_layout = last in lengths and emitter.plan.buffers[node].axis == last
-    lanes = lanes_for(shape[last], emitter.plan.width) if same_layout else 1
+    same_layout = last in lengths and emitter.buffers[node].axis == last
+    lanes = lanes_for(shape[last], emitter.width) if same_layout else 1
     for positions in writer.tiles(lengths, {last: 8}, {last: lanes}):
         for index in coordinates_in(positions):
             pointer, valid = source, lanes
@@ -122,7 +114,7 @@ class CompiledStep:
 
     def __init__(self, recording: Recording, target: machine.Target) -> None:
         emitter = write_step(recording, target)
-        buffers, self.sizes = emitter.plan.buffers, emitter.plan.sizes
+        buffers, self.sizes = emitter.buffers, emitter.plan.sizes
         check_fits_in_memory("One step", sum(self.sizes.values()), "Use a smaller batch_size.")
         self.state: list[Buffer] = [buffers[node] for node in recording.state]
         self.constants = {node.detail: buffers[node] for node in buffers if node.op == "constant"}
@@ -157,9 +149,8 @@ class Executable:
 
     def load_constants(self, recording: Recording) -> None:
         for position, buffer in self.code.constants.items():
-            buffer.view(self.constants)[...] = recording.graph.constants[position].reshape(
-                buffer.shape
-            )
+            values = recording.graph.constants[position]
+            buffer.view(self.constants)[...] = values.reshape(buffer.shape)
 
     def addresses(self) -> list[int]:
         regions = self.scratch, self.constants, self.code.tables

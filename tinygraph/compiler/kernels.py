@@ -18,6 +18,7 @@ from tinygraph.compiler.memory import Buffer, MemoryPlan, best_axis, lanes_for
 from tinygraph.compiler.vecmath import ELEMENTWISE
 
 Coordinates: TypeAlias = dict[int, Position]  # a position on each axis of a loop nest
+Vectors: TypeAlias = dict[Node, Vector]
 
 
 def coordinates_in(tile: dict[int, list[Position]]) -> Iterator[Coordinates]:
@@ -29,12 +30,13 @@ class Emitter:
 
     def __init__(self, plan: MemoryPlan, registers: int) -> None:
         self.writer, self.plan, self.registers = Writer(), plan, registers
+        self.buffers, self.width = plan.buffers, plan.width
         self.tables: list[NDArray[np.int64]] = []  # of offsets, for `move`
         self._stack: dict[Buffer, str] = {}
 
     def start(self, node: Node) -> str:
         """A pointer to the first element of a node's buffer."""
-        buffer = self.plan.buffers[node]
+        buffer = self.buffers[node]
         if buffer.region != "stack" and buffer not in self._stack:
             return self.writer.offset(f"%{buffer.region}", "i8", buffer.offset)
         if buffer not in self._stack:
@@ -46,22 +48,22 @@ class Emitter:
         """Keep these nodes on the stack, and so perhaps in registers, inside a `with` block."""
         addresses = [self.start(node) for node in nodes]
         for node, address in zip(nodes, addresses):
-            buffer = self.plan.buffers[node]
+            buffer = self.buffers[node]
             self._stack[buffer] = self.writer.stack_slot(f"[{buffer.size} x i8]")
             self._copy(buffer, address, self._stack[buffer])
         yield
         for node, address in zip(nodes, addresses):
-            self._copy(self.plan.buffers[node], self.start(node), address)
+            self._copy(self.buffers[node], self.start(node), address)
 
     def _copy(self, buffer: Buffer, source: str, target: str) -> None:
         element = element_type(buffer.dtype)
-        lanes = lanes_for(buffer.shape[buffer.axis], self.plan.width) if buffer.shape else 1
+        lanes = lanes_for(buffer.shape[buffer.axis], self.width) if buffer.shape else 1
         for at in range(0, buffer.size // buffer.dtype.itemsize, lanes):
             value = self.writer.load(self.writer.offset(source, element, at), element, lanes)
             value.store(self.writer.offset(target, element, at))
 
     def pointer(self, use: Use, index: Coordinates) -> str:
-        buffer, pointer, known = self.plan.buffers[use.node], self.start(use.node), 0
+        buffer, pointer, known = self.buffers[use.node], self.start(use.node), 0
         element = element_type(buffer.dtype)
         for axis, stride in zip(use.axes, buffer.strides):
             counter, offset = index[axis]
@@ -71,9 +73,9 @@ class Emitter:
         return self.writer.offset(pointer, element, known)
 
     def is_contiguous(self, use: Use, along: int) -> bool:
-        return use.axes.index(along) == self.plan.buffers[use.node].axis
+        return use.axes.index(along) == self.buffers[use.node].axis
 
-    def read(self, use: Use, index: Coordinates, along: int, lanes: int) -> Vector:
+    def read(self, use: Use, index: Coordinates, along: int = -1, lanes: int = 1) -> Vector:
         """`lanes` elements from `index` on, along one axis of the loop."""
         node, writer, element = use.node, self.writer, element_type(storage(use.node.dtype))
         if node.op == "literal":
@@ -94,7 +96,7 @@ class Emitter:
 
 
 def write_elementwise(emitter: Emitter, kernel: Kernel) -> None:
-    shape, width = kernel.root.shape, emitter.plan.width
+    shape, width = kernel.root.shape, emitter.width
     along = best_axis(shape, width)
     lanes = lanes_for(shape[along], width) if shape else 1
     lengths = {axis: shape[axis] for axis in sorted(range(len(shape)), key=lambda a: a == along)}
@@ -113,46 +115,38 @@ def write_elementwise(emitter: Emitter, kernel: Kernel) -> None:
 
 
 def write_members(
-    emitter: Emitter,
-    kernel: Kernel,
-    index: Coordinates,
-    along: int,
-    lanes: int,
-    values: dict[Node, Vector],
+    emitter: Emitter, kernel: Kernel, at: Coordinates, along: int, lanes: int, values: Vectors
 ) -> None:
     """Compute a vector of each member that `values` lacks, and store those needed later."""
     for node, axes in reversed(kernel.members.items()):
         if node not in values:
             operands = [
-                values.get(use.node) or emitter.read(use.through(axes), index, along, lanes)
+                values.get(use.node) or emitter.read(use.through(axes), at, along, lanes)
                 for use in node.operands
             ]
             values[node] = ELEMENTWISE[node.op](*operands).to(element_type(storage(node.dtype)))
     for node in kernel.stored:
-        values[node].store(emitter.pointer(Use(node, kernel.members[node]), index))
+        values[node].store(emitter.pointer(Use(node, kernel.members[node]), at))
 
 
 def write_move(emitter: Emitter, node: Node) -> None:
     """Indexing, reshaping and joining: an element at a time, by tables of offsets."""
-    writer, buffer = emitter.writer, emitter.plan.buffers[node]
+    writer, buffer = emitter.writer, emitter.buffers[node]
     element = element_type(buffer.dtype)
     zeroed = ("ptr", emitter.start(node)), ("i8", "0"), ("i64", str(buffer.size)), ("i1", "false")
     writer.call("void", "llvm.memset.p0.i64", *zeroed)
     for use, table in zip(node.operands, node.detail):
         targets, sources = np.frombuffer(table, np.int64).reshape(2, -1)
-        source = emitter.plan.buffers.get(use.node)
-        pairs = np.column_stack(
-            [buffer.offsets(targets), source.offsets(sources) if source else sources]
-        )
+        source = emitter.buffers.get(use.node)  # a literal has none
+        offsets = buffer.offsets(targets), source.offsets(sources) if source else sources
         is_repeated = len(np.unique(targets)) < len(targets)
-        for target, origin in _pairs_of(emitter, pairs):
+        for target, origin in _pairs_of(emitter, np.column_stack(offsets)):
             pointer = writer.offset(emitter.start(node), element, target)
             if source:
-                value = writer.load(
-                    writer.offset(emitter.start(use.node), element, origin), element, 1
-                )
+                address = writer.offset(emitter.start(use.node), element, origin)
+                value = writer.load(address, element, 1)
             else:
-                value = emitter.read(use, {}, -1, 1)
+                value = emitter.read(use, {})
             (writer.load(pointer, element, 1) + value if is_repeated else value).store(pointer)
             writer.end_reuse()
 

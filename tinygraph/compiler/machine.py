@@ -41,7 +41,8 @@ def _machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     kind = llvm.Target.from_triple(target.triple)
-    return kind.create_target_machine(target.cpu, target.features, opt=2, jit=True)
+    # A higher `opt` takes 5% longer, and the code that it makes from ours is no faster.
+    return kind.create_target_machine(target.cpu, target.features, opt=1, jit=True)
 
 
 @functools.cache  # llvmlite never frees one of these

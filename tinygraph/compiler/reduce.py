@@ -26,10 +26,9 @@ class ReductionWriter:
     """
 
     def __init__(self, emitter: Emitter, kernel: Kernel, node: Node) -> None:
-        self.kernel = kernel
-        self.emitter, self.node, self.lengths = emitter, node, node.shape + node.reduced
+        self.emitter, self.kernel, self.node = emitter, kernel, node
+        self.lengths, width = node.shape + node.reduced, emitter.width
         self.combine, self.neutral = ELEMENTWISE[_COMBINE[node.op][0]], _COMBINE[node.op][1]
-        width = emitter.plan.width
         self.element, self.out = element_type(storage(node.dtype)), best_axis(node.shape, width)
         self.out_lanes = lanes_for(node.shape[self.out], width) if node.shape else 1
         self.reduced = range(len(node.shape), len(self.lengths))
@@ -39,7 +38,7 @@ class ReductionWriter:
 
     def _cost(self, along: int) -> float:
         """Roughly the instructions for each term, with the vectors along this axis."""
-        lanes = lanes_for(self.lengths[along], self.emitter.plan.width)
+        lanes = lanes_for(self.lengths[along], self.emitter.width)
         uses = [use for use in self.node.operands if along in use.axes]
         strided = sum(not self.emitter.is_contiguous(use, along) for use in uses)
         vectors = math.ceil(self.lengths[along] / lanes) / self.lengths[along]
@@ -82,19 +81,16 @@ class ReductionWriter:
             for index, group in zip(targets, groups):
                 parts = [next(totals) for _ in group]
                 value = _folded(parts, self.out_lanes, self.combine) if self.folds else parts[0]
-                write_members(
-                    self.emitter, self.kernel, index, self.out, self.out_lanes, {self.node: value}
-                )
+                known = {self.node: value}
+                write_members(self.emitter, self.kernel, index, self.out, self.out_lanes, known)
 
     def _lanes_of(self, index: Coordinates) -> list[Coordinates]:
         """The results in one vector that each need a running total of their own."""
         if not (self.folds and index):
             return [index]
         first = index[self.out]
-        return [
-            {**index, self.out: first.plus(i)}
-            for i in range(self._valid(self.out, first, self.out_lanes))
-        ]
+        lanes = range(self._valid(self.out, first, self.out_lanes))
+        return [{**index, self.out: first.plus(lane)} for lane in lanes]
 
     def _valid(self, axis: int, first: Position, lanes: int) -> int:
         """How many lanes from `first` on are inside the axis. In a loop, all of them are."""
@@ -131,15 +127,11 @@ class ReductionWriter:
                         totals[slot] = totals[slot].shuffle(picks, before)
             for slot, total in totals.items():
                 total.store(slot)
-        ends = list(map(load, slots))
-        return [
-            _pairwise(ends[i : i + partials], self.combine) for i in range(0, len(ends), partials)
-        ]
+        rows = (slots[i : i + partials] for i in range(0, len(slots), partials))
+        return [_pairwise(list(map(load, row)), self.combine) for row in rows]
 
-    def _term(self, index: Coordinates) -> Vector:
-        factors = [
-            self.emitter.read(use, index, self.along, self.lanes) for use in self.node.operands
-        ]
+    def _term(self, at: Coordinates) -> Vector:
+        factors = [self.emitter.read(use, at, self.along, self.lanes) for use in self.node.operands]
         return functools.reduce(ELEMENTWISE["multiply"], factors)
 
 
