@@ -13,7 +13,8 @@ from nn.activations import linear
 from nn.data import Array
 from nn.objective import Loss, per_row
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import Tensor, unwrap, wrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import Tensor, wrap
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from nn.penalties import L2
 from nn.training.fit import fit
 from nn.training.parameters import UntrainedTensorError
 from tinygraph.core.batches import Batches
-from tinygraph.core.diagnose import user_frame
+from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Function
 
 _FEWEST_EPOCHS, _FULL_BATCH_EPOCHS = 30, 300
