@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 import tinygraph as tg
 from nn.data import Array
 from nn.estimators.probe import Probe
-from tinygraph.core.operand import Value
+from tinygraph.core.operand import Shape
+from tinygraph.core.primitive import Kind
 from tinygraph.ops.indexing import getitem
 from tinygraph.tensor import Tensor
+from tinygraph.trace.program import Call
+from tinygraph.trace.recording import recording
 
 _MANY = 256  # outputs: twice as many as a loop over a list of quantiles is likely to read
 
@@ -25,30 +28,24 @@ def check_width(probe: Probe, advice: str, *, may_combine: bool) -> None:
     """
     y = probe.y[probe.parts[0]]
     outputs = y.shape[1]
-    try:
-        steps = _Steps.of(probe, y)
-    except (IndexError, ValueError) as error:
-        if isinstance(error, IndexError) or "could not be broadcast" in str(error):
-            raise ValueError(
-                f"The loss failed on {outputs} output(s): {error}. {advice}"
-            ) from error
-        raise
-    if not (steps.widths or steps.picks):
+    picks, widths = _picks_and_widths(probe, y, advice)
+    picks_nothing = any(shape[:1] == (len(y),) and 0 in shape for shape in picks)
+    if not (picks or widths):
         return
     try:  # a width that follows the number of rows comes from comparing rows, which is fine
         few = np.resize(y, (24 if len(y) == 16 else 16, outputs))
-        y, widths = few, steps.widths & _Steps.of(probe, few).widths
-    except Exception:  # it is tied to these rows
-        widths = steps.widths - {y.size}
+        y, widths = few, widths & _picks_and_widths(probe, few, advice)[1]
+    except Exception:  # the loss works on these rows only
+        widths -= {y.size}
 
     # With more outputs, a loss may expect the targets as they are, or one for each output.
-    trials = [_Trial(probe, y, is_repeated) for is_repeated in (False, True)]
-    if steps.picks_nothing:
-        reads = [trial.reads(outputs + 1) for trial in trials]
+    widened = [_WiderLoss(probe, y, is_repeated) for is_repeated in (False, True)]
+    if picks_nothing:  # as a slice past the last output does
+        reads = [loss.reads(outputs + 1) for loss in widened]
         is_refused = not any(read is not None and not read[outputs] for read in reads)
     else:
-        is_refused = steps.picks and any(trial.stops_short() for trial in trials)
-    if is_refused or (widths and any(trial.differs(widths, may_combine) for trial in trials)):
+        is_refused = bool(picks) and any(loss.stops_short() for loss in widened)
+    if is_refused or (widths and any(loss.differs(widths, may_combine) for loss in widened)):
         raise ValueError(
             f"The loss seems to be written for more outputs than the network's {outputs}. {advice} "
             f"If {outputs} is what you mean, say so by starting the loss with "
@@ -56,36 +53,36 @@ def check_width(probe: Probe, advice: str, *, may_combine: bool) -> None:
         )
 
 
-@dataclass
-class _Steps:
-    """What a loss does with its prediction. A final mean would hide it, so each step is watched."""
+def _picks_and_widths(probe: Probe, y: Array, advice: str) -> tuple[list[Shape], set[int]]:
+    """The shapes that a loss gets by indexing, and the values in a row wherever it adds some.
 
-    widths: set[int] = field(default_factory=set)  # values in a row, wherever it is stretched
-    picks: bool = False  # it indexes, or loops over, what it has made of the prediction
-    picks_nothing: bool = False  # as a slice past the last output does
+    A final mean would hide both, so they are read from the trace.
+    """
+    with recording() as trace:
+        try:
+            result = probe.result(Tensor(np.full(y.shape, 0.5), requires_grad=True), y)
+        except (IndexError, ValueError) as error:
+            if isinstance(error, IndexError) or trace.failed_to_broadcast():
+                failure = f"The loss failed on {y.shape[1]} output(s): {error}."
+                raise ValueError(f"{failure} {advice}") from error
+            raise
+    calls = [call for call in trace.calls if any(x.is_tracked for x in call.inputs)]
+    shapes = [np.shape(result), *(call.outputs[0].shape for call in calls if _stretches(call))]
+    widths = {math.prod(shape) // len(y) for shape in shapes}
+    picks = [call.outputs[0].shape for call in calls if call.op is getitem]
+    return picks, {width for width in widths if width > y.shape[1]}
 
-    @classmethod
-    def of(cls, probe: Probe, y: Array) -> _Steps:
-        steps, sizes = cls(), set()
 
-        def watch(result: Tensor, inputs: tuple[Value, ...]) -> None:
-            shapes = [np.shape(x) for x in inputs]
-            tracked = [x.shape for x in inputs if isinstance(x, Tensor) and x.requires_grad]
-            if tracked and result.op is getitem:
-                steps.picks = True
-                steps.picks_nothing |= result.shape[:1] == (len(y),) and not result.size
-            elif tracked and _broadcast(tracked) != result.shape == _broadcast(shapes):
-                sizes.add(result.size)
-
-        z = Tensor(np.full(y.shape, 0.5), requires_grad=True)
-        with observing(watch):
-            sizes.add(math.prod(np.shape(probe.result(z, y))))
-        steps.widths = {size // len(y) for size in sizes if size // len(y) > y.shape[1]}
-        return steps
+def _stretches(call: Call) -> bool:
+    """Whether a call broadcasts its tracked inputs or, if it is opaque, gives more values."""
+    tracked, shape = [x.shape for x in call.inputs if x.is_tracked], call.outputs[0].shape
+    if call.kind is Kind.ELEMENTWISE:
+        return np.broadcast_shapes(*tracked) != shape
+    return call.kind is Kind.OPAQUE and math.prod(shape) > sum(map(math.prod, tracked))
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _WiderLoss:
     """The loss, given more outputs than there are, all for the first column of the targets."""
 
     probe: Probe
@@ -123,10 +120,12 @@ class _Trial:
         outputs = self.y.shape[1]
         for width in sorted({outputs + 1, *widths}):
             if (read := self.reads(width)) is not None:
-                return any(read[outputs:]) and not (may_combine and self._leans_alike(width))
+                return any(read[outputs:]) and not (
+                    may_combine and self._has_one_slope_ratio(width)
+                )
         return False
 
-    def _leans_alike(self, width: int) -> bool:
+    def _has_one_slope_ratio(self, width: int) -> bool:
         """Whether each output's slopes far above and far below the targets have the same ratio.
 
         That ratio is what sets one quantile apart from another. A weight, an offset or a bin of
@@ -139,12 +138,5 @@ class _Trial:
         z = Tensor(np.tile(far, (len(self.y), 1)))
         if np.size(self.probe.result(z, self._targets(width))) > z.size:
             return False  # several terms for each output, which the slopes have added together
-        lean = np.arctan2(above - below, above + below)
-        return bool(np.isfinite([above, below]).all() and np.ptp(lean, axis=1).max() < 1e-9)
-
-
-def _broadcast(shapes: list[tuple[int, ...]]) -> tuple[int, ...] | None:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        return None
+        angle = np.arctan2(above - below, above + below)
+        return bool(np.isfinite([above, below]).all() and np.ptp(angle, axis=1).max() < 1e-9)
