@@ -54,7 +54,7 @@ def check_width(probe: Probe, advice: str, *, may_combine: bool) -> None:
 
 
 def _picks_and_widths(probe: Probe, y: Array, advice: str) -> tuple[list[Shape], set[int]]:
-    """The shapes that a loss gets by indexing, and the values in a row wherever it adds some.
+    """The shapes that a loss gets by indexing, and the columns of each result wider than `y`.
 
     A final mean would hide both, so they are read from the trace.
     """
@@ -120,12 +120,10 @@ class _WiderLoss:
         outputs = self.y.shape[1]
         for width in sorted({outputs + 1, *widths}):
             if (read := self.reads(width)) is not None:
-                return any(read[outputs:]) and not (
-                    may_combine and self._has_one_slope_ratio(width)
-                )
+                return any(read[outputs:]) and not (may_combine and self._tilts_alike(width))
         return False
 
-    def _has_one_slope_ratio(self, width: int) -> bool:
+    def _tilts_alike(self, width: int) -> bool:
         """Whether each output's slopes far above and far below the targets have the same ratio.
 
         That ratio is what sets one quantile apart from another. A weight, an offset or a bin of

@@ -223,6 +223,28 @@ def test_a_loss_for_more_outputs_than_y_has_is_refused(loss, rows):
         regressor(loss).fit(x, x[:, 0])
 
 
+def test_a_primitive_of_ones_own_does_not_hide_several_quantiles():
+    @tg.primitive
+    def spread(error):
+        slopes = QUANTILES - (np.asarray(error) < 0)
+        return slopes * error, lambda g, y: g * slopes
+
+    _, x = inputs(50)
+    with pytest.raises(ValueError, match="more outputs"):
+        regressor(lambda p, t: np.mean(spread(t - p))).fit(x, x[:, 0])
+
+
+def test_the_advice_on_width_follows_from_the_shapes_and_not_from_an_errors_words():
+    def refusing(p, t):
+        raise ValueError("This could not be broadcast.")
+
+    _, x = inputs(50, 2)
+    with pytest.raises(ValueError, match=r"failed on 2 output.*repeat y's column"):
+        regressor(tilted).fit(x, x)
+    with pytest.raises(ValueError, match=r"^This could not be broadcast\.$"):
+        regressor(refusing).fit(x, x)
+
+
 LAYER, OFFSETS, CENTRES = np.array([[0.3, -0.5, 1, 0.1]]), QUANTILES - 0.5, np.linspace(-1, 1, 10)
 
 
