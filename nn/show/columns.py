@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nn.backprop import signals
+from nn.backprop import Pass
 from nn.data import Array
+from nn.objective import Objective
 from nn.show.subject import Subject, activation_label
 from nn.show.units import shown_units
-from tinygraph.tensor import no_grad, unwrap, wrap
+from tinygraph.tensor import unwrap
 
 _MOST_UNITS = 10  # in a layer that is drawn whole
 
@@ -86,14 +87,15 @@ def columns_of(subject: Subject, x: Any, y: Any) -> tuple[list[Column], float | 
 def _pass_through(
     subject: Subject, columns: list[Column], x: Array, y: Array | None
 ) -> float | None:
-    with no_grad():
-        outputs = [unwrap(output)[0] for _, output in subject.net.trace(wrap(x[None]))]
-    for column, values in zip(columns, [x, *outputs]):
-        column.values = values
+    objective = Objective(subject.net, subject.loss)
+    run = Pass(
+        subject.net, x[None], y if y is None else objective.examples([x], [y]).y, objective.loss
+    )
+    for column, values in zip(columns, [x[None], *(layer.output for layer in run.layers)]):
+        column.values = unwrap(values)[0]
     if y is None:
         return None
-    found = signals(subject.net, x, y, subject.loss)
-    for column, signal in zip(columns[1:], [*found.e, found.g]):
-        column.signals = signal
-    columns[-1].targets = np.broadcast_to(y, found.g.shape)
-    return float(found.error)
+    for column, layer in zip(columns[1:], run.layers):
+        column.signals = 0 - run.gradient(layer.net_input)[0]
+    columns[-1].targets = np.broadcast_to(y, columns[-1].size)
+    return float(run.errors[0])
