@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nn.show.columns import Column
 from tinygraph.show import palette
-from tinygraph.show.markup import cell, lines, number, swatch, table, text
+from tinygraph.show.markup import cell, lines, swatch, table, text
+from tinygraph.show.numerals import brief
 
 
 def weight_style(weight: float, largest: float, is_crowded: bool) -> tuple[str, float]:
@@ -27,7 +28,7 @@ def legend(columns: list[Column], largest: float, is_crowded: bool, notes: list[
         colour, width = weight_style(weight, largest, is_crowded)
         keys += [
             swatch(26, round(width), colour),
-            cell(text(f"{'+' * (weight > 0)}{number(weight, 2)}  ", 12), align="left"),
+            cell(text(f"{'+' * (weight > 0)}{brief(weight, 2)}  ", 12), align="left"),
         ]
 
     rules = ["A threshold θ is subtracted from the weighted sum β."]

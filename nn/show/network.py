@@ -18,18 +18,8 @@ from tinygraph.core.operand import Function
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally
-from tinygraph.show.markup import (
-    cell,
-    counted,
-    lines,
-    number,
-    shortened,
-    subscript,
-    superscript,
-    symbol,
-    table,
-    text,
-)
+from tinygraph.show.markup import cell, lines, shortened, symbol, table, text
+from tinygraph.show.numerals import brief, counted, narrow, subscript, superscript
 
 _MOST_COLUMNS = 7
 _MOST_NUMBERED = 20  # weights between two layers
@@ -133,7 +123,7 @@ class _Diagram:
         if self.columns[-1].values is not None:
             self._arrow(0, width, top + 36, "forward: activations", palette.FORWARD)
         if error is not None:
-            words = f"backward: signals, from E = {number(error)}"
+            words = f"backward: signals, from E = {brief(error)}"
             self._arrow(width, 0, bottom - 18, words, palette.BACKWARD)
             bottom -= 34
         key = legend(self.columns, self.largest, not self.is_numbered, notes)
@@ -180,7 +170,7 @@ class _Diagram:
         fill = palette.tint(palette.MUTED, 0.08)
         if column.values is not None:
             value = column.values[unit]
-            written = number(value)
+            written = brief(value)
             words.append(text(written, 11 if len(written) < 7 else 9, palette.FORWARD))
             strength = np.nan_to_num(abs(value) / np.abs(column.values).max(initial=1))
             fill = palette.tint(palette.GREEN, 0.03 + 0.3 * float(strength))
@@ -199,13 +189,13 @@ class _Diagram:
         ]
         for row, (letter, values, colour) in enumerate(under):
             if values is not None:
-                words = symbol(letter + index, 13, colour, equals=number(values[unit]))
+                words = symbol(letter + index, 13, colour, equals=brief(values[unit]))
                 backed = table([[cell(words)]], bgcolor=palette.PAPER)  # above any steep line
                 self.canvas.place((x, y - self.radius - 10 - row * _LINE), backed)
 
         beside = [text(shortened(column.names[unit]), 13)] if column.names else []
         if column.targets is not None:
-            target = f"target y{index} = {number(column.targets[unit])}"
+            target = f"target y{index} = {brief(column.targets[unit])}"
             beside.append(text(target, 11, palette.MUTED))
         if beside:
             side = 1 if column.depth else -1
@@ -222,12 +212,12 @@ class _Diagram:
             colour, width = weight_style(weight, self.largest, not self.is_numbered)
             self.canvas.line(
                 _id(left, i), _id(right, j), start, end,
-                color=colour, penwidth=f"{width:.2f}", tooltip=number(weight, 6),
+                color=colour, penwidth=f"{width:.2f}", tooltip=brief(weight, 6),
             )  # fmt: skip
         if self.is_numbered:
             for weight, place in zip(weights, number_places(starts, ends)):
                 colour, _ = weight_style(weight, self.largest, False)
-                written = text(_weight_number(weight), 11)
+                written = text(narrow(weight), 11)
                 tag = table(
                     [[cell(written)]], border=1, color=colour, bgcolor=palette.PAPER, cellpadding=1
                 )
@@ -236,12 +226,6 @@ class _Diagram:
 
 def _weights(left: Column, right: Column) -> Array:
     return np.asarray(right.weights)[np.ix_(left.units, right.units)]
-
-
-def _weight_number(weight: float) -> str:
-    if 0.1 <= abs(weight) < 10:
-        return f"{weight:.2f}".replace("-", "−")
-    return number(weight, 3 if 10 <= abs(weight) < 1000 else 2)
 
 
 def _id(column: Column, unit: int) -> str:

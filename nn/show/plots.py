@@ -15,6 +15,7 @@ from nn.show.subject import Subject, check_own_parameters, column_names
 from tinygraph.backward import ancestors, backpropagate
 from tinygraph.core.operand import Function
 from tinygraph.show import palette
+from tinygraph.show.numerals import exact
 from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
 
 try:
@@ -259,5 +260,5 @@ def _dot_size(count: int) -> float:
 def _literal(name: Any) -> str:
     """A user's name, kept from being read as mathematics."""
     if isinstance(name, (float, np.floating)):
-        return f"{name:g}"
+        return exact(name)
     return str(name).replace("$", r"\$")

@@ -1,4 +1,4 @@
-"""Text and numbers for Graphviz's HTML-like labels. Users' names enter through `escaped` alone."""
+"""Text for Graphviz's HTML-like labels. Users' names enter through `escaped` alone."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
-from tinygraph.show.numerals import rounded
 from tinygraph.show.palette import INK
 
 FONT = "Arial,Helvetica,sans-serif"
 MATH_FONT = "Times New Roman,Times,serif"  # where γ can be told from y
 LONGEST_NAME = 60
-
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_SUPERSCRIPTS = str.maketrans("0123456789()", "⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾")
 
 
 def shortened(name: Any) -> str:
@@ -73,27 +69,3 @@ def swatch(width: int, height: int, colour: str, **attributes: Any) -> str:
 
 def _attributes(attributes: dict[str, Any]) -> str:
     return "".join(f' {name}="{value}"' for name, value in attributes.items())
-
-
-def number(value: Any, digits: int = 3) -> str:
-    """A number to so many significant digits, as a book would print it.
-
-    >>> number(-0.12345), number(1234.5), number(2.5e-7), number(-np.inf)
-    ('−0.123', '1234', '2.5e−7', '−∞')
-    """
-    value = float(value)
-    if 10**digits - 1 <= abs(value) < 1e6:
-        digits = len(f"{abs(value):.0f}")  # the whole number is shorter than its exponent form
-    return rounded(value, digits)
-
-
-def subscript(index: int) -> str:
-    return str(index).translate(_SUBSCRIPTS)
-
-
-def superscript(digits: str) -> str:
-    return digits.translate(_SUPERSCRIPTS)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -16,7 +16,7 @@ from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.lesson.cards import Card, Cards
-from nn.show.lesson.fitted import FittedFunction, rounded
+from nn.show.lesson.fitted import FittedFunction, for_json
 from nn.show.lesson.slots import Slots
 from nn.show.lesson.training import Plan
 from nn.show.subject import Subject, activation_label
@@ -86,7 +86,7 @@ class Content:
             checks = (formulas.checks(example) for example in examples)
             stops.append(
                 {
-                    "error": rounded(self.plan.error(net, loss)),
+                    "error": for_json(self.plan.error(net, loss)),
                     "numbers": [slots.filled(example) for example in examples],
                     "agrees": [all(agree(c.derived, c.autodiff) for c in own) for own in checks],
                     "fitted": self.fitted.snapshot(net) if self.fitted else None,

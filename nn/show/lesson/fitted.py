@@ -61,12 +61,12 @@ class FittedFunction:
             "names": names,
             "ranges": self.ranges,
             "targetRange": _padded(self.examples.y[:, : self.outputs], 0.1),
-            "dots": [[rounded(x) for x in dot] for dot in dots],
-            "marked": [[rounded(x) for x in dot] for dot in marked],
+            "dots": [[for_json(x) for x in dot] for dot in dots],
+            "marked": [[for_json(x) for x in dot] for dot in marked],
         }
 
 
-def rounded(value: float) -> float | None:
+def for_json(value: float) -> float | None:
     """A number as JSON can hold it."""
     return float(f"{value:.7g}") if np.isfinite(value) else None
 

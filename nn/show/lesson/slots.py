@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from nn.show.algebra.example import Example
 from nn.show.algebra.printer import Quantity
-from tinygraph.show.math.typeset import BREAK, Binding, Math, digits
+from tinygraph.show.math.typeset import BREAK, Binding, Math
+from tinygraph.show.numerals import rounded
 
 
 class Slots:
@@ -38,5 +39,5 @@ class Slots:
         """The example's numbers in the order of their places, with a space after each."""
         numbers = [""] * (max(self.used) + 1)
         for place, quantity in self.used.items():
-            numbers[place] = digits(example.value(*quantity))
+            numbers[place] = rounded(example.value(*quantity))
         return " ".join(numbers)

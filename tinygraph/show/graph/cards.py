@@ -11,18 +11,8 @@ from tinygraph.show import palette
 from tinygraph.show.elision import non_finite_counts
 from tinygraph.show.graph.boxes import Box
 from tinygraph.show.known import known_name
-from tinygraph.show.markup import (
-    cell,
-    counted,
-    lines,
-    number,
-    shortened,
-    superscript,
-    table,
-    text,
-    title,
-)
-from tinygraph.show.numerals import exact
+from tinygraph.show.markup import cell, lines, shortened, table, text, title
+from tinygraph.show.numerals import brief, counted, exact, superscript
 
 KINDS = {
     "input": palette.MUTED,
@@ -130,15 +120,15 @@ def _row(label: str, values: Any, colour: str) -> list[str]:
 def _values(array: Any, colour: str) -> str:
     """The numbers themselves if they are few, and otherwise a summary."""
     if array.size <= 1:
-        return text(number(array.item(), 4) if array.size else "empty", 12, colour)
+        return text(brief(array.item(), 4) if array.size else "empty", 12, colour)
     grid = array.reshape(-1, array.shape[-1])
     fits = len(grid) <= _MOST_ROWS and grid.shape[1] <= _MOST_COLUMNS
     if array.ndim > 2 or not (fits or array.size <= _MOST_COLUMNS):
         return lines([text(line, 11, colour) for line in summary(array)], "right", padding=0)
     if 1 in grid.shape:
-        listed = f"[{', '.join(map(number, array.flat))}]"
+        listed = f"[{', '.join(map(brief, array.flat))}]"
         return text(listed + "ᵀ" * (len(grid) > 1), 11, colour)
-    cells = ([cell(text(f"  {number(x)}", 11, colour), align="right") for x in row] for row in grid)
+    cells = ([cell(text(f"  {brief(x)}", 11, colour), align="right") for x in row] for row in grid)
     return table(cells)
 
 
@@ -157,6 +147,6 @@ def summary(array: Any) -> list[str]:
         low, high = finite.min(), finite.max()
         mean = np.sum(finite / np.float64(finite.size))  # divided first, so it can't overflow
         if low == high and finite is array:
-            return [f"all {number(low)}"]
-        found = [f"{number(low)} to {number(high)}", f"mean {number(mean)}"]
+            return [f"all {brief(low)}"]
+        found = [f"{brief(low)} to {brief(high)}", f"mean {brief(mean)}"]
     return found + non_finite_counts(array)

@@ -12,7 +12,8 @@ from tinygraph.show.drawing import blank_graph
 from tinygraph.show.graph import cards
 from tinygraph.show.graph.boxes import Box, Frame
 from tinygraph.show.graph.outline import Outline
-from tinygraph.show.markup import cell, counted, lines, shortened, subscript, swatch, table, text
+from tinygraph.show.markup import cell, lines, shortened, swatch, table, text
+from tinygraph.show.numerals import counted, subscript
 
 
 @dataclass
