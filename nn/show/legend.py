@@ -1,8 +1,9 @@
-"""The key under a neuron diagram: what the lines and letters mean, and what is left out."""
+"""The key under a neuron diagram: how a weight's line shows its sign and size."""
 
 from __future__ import annotations
 
-from nn.show.columns import Column
+from collections.abc import Iterable
+
 from tinygraph.show import palette
 from tinygraph.show.markup import cell, lines, swatch, table, text
 from tinygraph.show.numerals import brief
@@ -22,7 +23,7 @@ def weight_style(weight: float, largest: float, is_crowded: bool) -> tuple[str, 
     return colour, 0.5 + 3.5 * strength
 
 
-def legend(columns: list[Column], largest: float, is_crowded: bool, notes: list[str]) -> str:
+def legend(largest: float, is_crowded: bool, notes: Iterable[str]) -> str:
     keys = [cell(text("weight ", 12, palette.MUTED))]
     for weight in (-largest, -largest / 4, largest / 4, largest):
         colour, width = weight_style(weight, largest, is_crowded)
@@ -30,12 +31,4 @@ def legend(columns: list[Column], largest: float, is_crowded: bool, notes: list[
             swatch(26, round(width), colour),
             cell(text(f"{'+' * (weight > 0)}{brief(weight, 2)}  ", 12), align="left"),
         ]
-
-    rules = ["A threshold θ is subtracted from the weighted sum β."]
-    if has_hidden := len(columns) > 2:
-        rules = ["Thresholds are subtracted from the weighted sums α and β."]
-    if columns[-1].signals is not None:
-        meaning = "g = −∂E/∂β" + " and e = −∂E/∂α" * has_hidden
-        rules.append(f"Signals are negative gradients: {meaning}.")
-    small_print = [text(line, 11, palette.MUTED) for line in (*rules, *notes)]
-    return lines([table([keys], cellpadding=3), *small_print])
+    return lines([table([keys], cellpadding=3), *(text(note, 11, palette.MUTED) for note in notes)])

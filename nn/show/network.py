@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from nn.backprop import Pass
 from nn.data import Array
+from nn.objective import Objective
 from nn.show.canvas import Canvas, Point, label_size, number_places
-from nn.show.columns import Column, columns_of
+from nn.show.layout import Column, Layout
 from nn.show.legend import legend, weight_style
-from nn.show.subject import Subject
-from nn.show.units import shown_units
+from nn.show.subject import Subject, weights_and_thresholds
 from tinygraph.core.operand import Function
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally
 from tinygraph.show.markup import cell, lines, shortened, symbol, table, text
 from tinygraph.show.numerals import brief, counted, narrow, subscript, superscript
+from tinygraph.tensor import unwrap
 
-_MOST_COLUMNS = 7
+_MOST_COLUMNS, _MOST_UNITS = 7, 10
 _MOST_NUMBERED = 20  # weights between two layers
 _LINE = 16  # the height of a line of small print
 
@@ -50,104 +52,138 @@ def draw(
     if x is None and y is not None:
         raise ValueError("A target y needs its example x: nn.draw(net, x, y).")
     subject = Subject.of(net, x, loss=loss, features=features, classes=classes)
-    columns, error = columns_of(subject, x, y)
-    diagram = _Diagram(columns)
-    notes = diagram.omissions()
-    if x is not None and subject.estimator is not None:
-        notes.append("The numbers are those that the network sees, after any scaling.")
-    return diagram.drawn(error, notes)
+    return _Diagram(subject, *_numbers(subject, x, y)).drawn()
+
+
+def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], float | None]:
+    """For each column, the vectors that have a number for each unit. And, given `y`, the error."""
+    net, error = subject.net, None
+    columns: list[dict[str, Array]] = [{} for _ in net.sizes]
+    if x is not None:
+        (x, y), objective = subject.sample(x, y), Objective(net, subject.loss)
+        targets = None if y is None else objective.examples([x], [y]).y
+        with np.errstate(all="ignore"):  # a NaN is for the picture to show
+            run = Pass(net, x[None], targets, objective.loss)
+        columns[0]["values"] = x
+        for column, step in zip(columns[1:], run.layers):
+            column["values"] = unwrap(step.output)[0]
+            if y is not None:
+                column["signals"] = 0 - run.gradient(step.net_input)[0]
+        if y is not None:
+            columns[-1]["targets"], error = np.broadcast_to(y, net.sizes[-1]), run.errors[0]
+    for column, layer in zip(columns[1:], net.layers):
+        column["thresholds"] = unwrap(layer.threshold)
+    return columns, error
 
 
 class _Diagram:
-    def __init__(self, every_column: list[Column]) -> None:
-        self.every_column = every_column
-        slots = shown_units(len(every_column), _MOST_COLUMNS)
-        self.columns = [every_column[depth] for depth in slots if depth is not None]
-        pairs = itertools.pairwise(self.columns)
-        self.joined = [(left, right) for left, right in pairs if right.depth == left.depth + 1]
-        weights = [_weights(left, right) for left, right in self.joined]
-        self.weights = np.concatenate([block.ravel() for block in weights])
-        self.largest = float(np.abs(self.weights[np.isfinite(self.weights)]).max(initial=0)) or 1.0
-        busiest = max(block.size for block in weights)
-        self.is_numbered = busiest <= _MOST_NUMBERED and len(every_column) <= 5
+    def __init__(
+        self, subject: Subject, numbers: list[dict[str, Array]], error: float | None
+    ) -> None:
+        self.subject, self.numbers, self.error = subject, numbers, error
+        self.weights = {d: unwrap(layer.weight) for d, layer in enumerate(subject.net.layers, 1)}
+        self.last, output = len(self.weights), numbers[-1]
+        self.has_values = "values" in output
+        self.layout = layout = Layout(
+            subject,
+            _MOST_UNITS,
+            # Four units, a gap and four; or two and two, where many layers leave little room.
+            if_wider=9 if self.last <= 3 else 5,
+            classes=[int(output[key].argmax()) for key in ("values", "targets") if key in output],
+            numbers=lambda depth: numbers[depth].values(),
+            most_columns=_MOST_COLUMNS,
+            spread=2,
+        )
+        blocks = [self._between(left, right) for left, right in layout.joined]
+        self.drawn_weights = drawn = np.concatenate(blocks)
+        self.largest = float(np.abs(drawn[np.isfinite(drawn)]).max(initial=0)) or 1.0
+        busiest = max(map(len, blocks))
+        self.is_numbered = busiest <= _MOST_NUMBERED and self.last <= 4
 
-        output = self.columns[-1]
-        self.radius = 21 if output.values is None else 26
-        self.small_print = _LINE * (1 if output.signals is None else 2)
-        tallest = max(len(column.shown) for column in self.columns)
-        self.pitch = 2 * self.radius + self.small_print + (44 if tallest <= 4 else 14)
-        self.reach = (tallest - 1) * self.pitch / 2  # from the middle to the top unit's centre
+        self.radius = 26 if self.has_values else 21
+        self.small_print = _LINE * (1 if error is None else 2)
+        self.pitch = 2 * self.radius + self.small_print + (44 if layout.height <= 4 else 14)
+        self.reach = (layout.height - 1) * self.pitch / 2  # from the middle to the top unit
         # Lines must stay shallow enough to pass the small print, and to carry their numbers.
         wanted = max(230, 1.15 * self.reach, 160 + 17 * busiest * self.is_numbered)
-        self.spacing = min(wanted, 1560 / (len(slots) - 1))
-        self.x = {depth: i * self.spacing for i, depth in enumerate(slots)}
+        self.spacing = min(wanted, 1560 / (len(layout.depths) - 1))
+        self.x = {depth: i * self.spacing for i, depth in enumerate(layout.depths)}
         self.canvas = Canvas("network")
 
-    def omissions(self) -> list[str]:
-        notes = []
-        total = sum(a.size * b.size for a, b in itertools.pairwise(self.every_column))
-        if len(self.weights) < total:
-            notes.append(f"{len(self.weights):,} of the {total:,} weights are drawn.")
-        for column in self.columns:
-            arrays = {name: (vector, [column.shown]) for name, vector in column.numbers.items()}
-            if column.weights is not None:
-                before = self.every_column[column.depth - 1]
-                arrays["weights"] = column.weights, [before.shown, column.shown]
-            for name, (values, shown) in arrays.items():
-                if counts := tally(values, shown):
-                    whole = f"Of the {values.size:,} {name} in {column.title}"
-                    notes.append(f"{whole}: {', '.join(counts)}.")
-        parameters = [(column.weights, column.thresholds) for column in self.every_column[1:]]
-        if bad := sum(np.sum(~np.isfinite(np.asarray(p))) for pair in parameters for p in pair):
-            notes.append(
-                f"NaN or infinite: {counted(int(bad), 'parameter')}. Such weights are black."
-            )
-        return notes
-
-    def drawn(self, error: float | None, notes: list[str]) -> Drawing:
+    def drawn(self) -> Drawing:
         top = self.reach + self.radius + 34
         bottom = -self.reach - self.radius - self.small_print - 16
         width = max(self.x.values())
-        for column in self.columns:
+        for column in self.layout.drawn:
             self._heading(column, top)
             self._units(column)
-        for left, right in self.joined:
+        for left, right in self.layout.joined:
             self._connect(left, right)
             middle = self.x[left.depth] + self.spacing / 2
             self.canvas.place((middle, top), symbol(self._weight_symbol(right), 20))
         if None in self.x:
-            hidden = counted(len(self.every_column) - len(self.columns), "more layer")
+            hidden = counted(len(self.layout.columns) - len(self.layout.drawn), "more layer")
             gap = lines([text("⋯", 30), text(f"{hidden}, not shown", 12, palette.MUTED)])
             self.canvas.place((self.x[None], 0), gap)
 
-        if self.columns[-1].values is not None:
+        if self.has_values:
             self._arrow(0, width, top + 36, "forward: activations", palette.FORWARD)
-        if error is not None:
-            words = f"backward: signals, from E = {brief(error)}"
+        if self.error is not None:
+            words = f"backward: signals, from E = {brief(self.error)}"
             self._arrow(width, 0, bottom - 18, words, palette.BACKWARD)
             bottom -= 34
-        key = legend(self.columns, self.largest, not self.is_numbered, notes)
+        key = legend(self.largest, not self.is_numbered, self._notes())
         self.canvas.place((width / 2, bottom - label_size(key)[1] / 2), key, "legend")
         return Drawing(self.canvas.graph)
 
-    def _centre(self, column: Column, slot: int) -> Point:
-        """A short column spreads out, which parts its lines."""
-        count = len(column.shown)
-        pitch = np.clip(2 * self.reach / count, self.pitch, 2 * self.pitch)
-        return self.x[column.depth], ((count - 1) / 2 - slot) * pitch
+    def _notes(self) -> Iterator[str]:
+        """What the letters mean, and what is left out."""
+        if has_hidden := self.last > 1:
+            yield "Thresholds are subtracted from the weighted sums α and β."
+        else:
+            yield "A threshold θ is subtracted from the weighted sum β."
+        if self.error is not None:
+            yield f"Signals are negative gradients: g = −∂E/∂β{' and e = −∂E/∂α' * has_hidden}."
+        total = sum(weights.size for weights in self.weights.values())
+        if len(self.drawn_weights) < total:
+            yield f"{len(self.drawn_weights):,} of the {total:,} weights are drawn."
+        for column in self.layout.drawn:
+            depth = column.depth
+            arrays = {name: (each, [column.shown]) for name, each in self.numbers[depth].items()}
+            if depth:
+                before = self.layout.columns[depth - 1]
+                arrays["weights"] = self.weights[depth], [before.shown, column.shown]
+            for name, (values, shown) in arrays.items():
+                if counts := ", ".join(tally(values, shown)):
+                    yield f"Of the {values.size:,} {name} in {self._title(column)}: {counts}."
+        parameters = weights_and_thresholds(self.subject.net).values()
+        if bad := sum(int(np.sum(~np.isfinite(unwrap(p)))) for p in parameters):
+            yield f"NaN or infinite: {counted(bad, 'parameter')}. Such weights are black."
+        if self.has_values and self.subject.estimator is not None:
+            yield "The numbers are those that the network sees, after any scaling."
+
+    def _between(self, left: Column, right: Column) -> Array:
+        """The weights of the lines that are drawn between two columns."""
+        return np.ravel(self.weights[right.depth][np.ix_(left.units, right.units)])
+
+    def _centres(self, column: Column) -> list[Point]:
+        return [(self.x[column.depth], 0 - row * self.pitch) for row in self.layout.rows(column)]
+
+    def _title(self, column: Column) -> str:
+        hidden = "hidden" if self.last == 2 else f"hidden {column.depth}"
+        return {0: "input", self.last: "output"}.get(column.depth, hidden)
 
     def _heading(self, column: Column, y: float) -> None:
         facts = counted(column.size, "unit")
         if column.activation:
             facts += f", {shortened(column.activation)}"
-        heading = lines([text(column.title, 14, bold=True), text(facts, 11, palette.MUTED)])
+        heading = lines([text(self._title(column), 14, bold=True), text(facts, 11, palette.MUTED)])
         self.canvas.place((self.x[column.depth], y), heading)
 
     def _weight_symbol(self, column: Column) -> str:
-        layers = len(self.every_column) - 1
-        if layers > 2:
+        if self.last > 2:
             return "w" + superscript(f"({column.depth})")
-        return "wᵢⱼ" if layers == 1 else "vᵢₕ" if column.depth == 1 else "wₕⱼ"
+        return "wᵢⱼ" if self.last == 1 else "vᵢₕ" if column.depth == 1 else "wₕⱼ"
 
     def _arrow(self, start: float, end: float, y: float, words: str, colour: str) -> None:
         self.canvas.arrow((start, y), (end, y), colour)
@@ -155,10 +191,9 @@ class _Diagram:
 
     def _units(self, column: Column) -> None:
         bounds = [-1, *column.shown, column.size]
-        for slot, unit in enumerate(column.shown):
-            x, y = self._centre(column, slot)
+        for row, (unit, (x, y)) in enumerate(zip(column.shown, self._centres(column))):
             if unit is None:
-                skipped = bounds[slot + 2] - bounds[slot] - 1  # type: ignore[operator]
+                skipped = bounds[row + 2] - bounds[row] - 1  # type: ignore[operator]
                 gap = lines([text("⋮", 22), text(f"{skipped:,} more", 11, palette.MUTED)])
                 self.canvas.place((x, y - self.small_print / 2), gap)
             else:
@@ -166,13 +201,14 @@ class _Diagram:
                 self._annotate(column, unit, (x, y))
 
     def _neuron(self, column: Column, unit: int, centre: Point) -> None:
-        words = [symbol(column.letter + subscript(unit + 1), 19 if unit < 999 else 13)]
+        letter = {0: "x", self.last: "ŷ"}.get(column.depth, "b")
+        words = [symbol(letter + subscript(unit + 1), 19 if unit < 999 else 13)]
         fill = palette.tint(palette.MUTED, 0.08)
-        if column.values is not None:
-            value = column.values[unit]
-            written = brief(value)
+        if self.has_values:
+            values = self.numbers[column.depth]["values"]
+            written = brief(values[unit])
             words.append(text(written, 11 if len(written) < 7 else 9, palette.FORWARD))
-            strength = np.nan_to_num(abs(value) / np.abs(column.values).max(initial=1))
+            strength = np.nan_to_num(abs(values[unit]) / np.abs(values).max(initial=1))
             fill = palette.tint(palette.GREEN, 0.03 + 0.3 * float(strength))
         self.canvas.place(
             centre, lines(words, padding=0), _id(column, unit), shape="circle", fixedsize="shape",
@@ -182,20 +218,21 @@ class _Diagram:
 
     def _annotate(self, column: Column, unit: int, centre: Point) -> None:
         """Under a neuron go its threshold and signal, and beside it its name and target."""
-        (x, y), index = centre, subscript(unit + 1)
-        under = [
-            (column.threshold_letter, column.thresholds, palette.INK),
-            (column.signal_letter, column.signals, palette.BACKWARD),
+        (x, y), index, numbers = centre, subscript(unit + 1), self.numbers[column.depth]
+        is_hidden = column.depth < self.last
+        under = [  # γ is for the book's one hidden layer
+            ("thresholds", "γ" if is_hidden and self.last == 2 else "θ", palette.INK),
+            ("signals", "e" if is_hidden else "g", palette.BACKWARD),
         ]
-        for row, (letter, values, colour) in enumerate(under):
-            if values is not None:
-                words = symbol(letter + index, 13, colour, equals=brief(values[unit]))
+        for row, (key, letter, colour) in enumerate(under):
+            if key in numbers:
+                words = symbol(letter + index, 13, colour, equals=brief(numbers[key][unit]))
                 backed = table([[cell(words)]], bgcolor=palette.PAPER)  # above any steep line
                 self.canvas.place((x, y - self.radius - 10 - row * _LINE), backed)
 
         beside = [text(shortened(column.names[unit]), 13)] if column.names else []
-        if column.targets is not None:
-            target = f"target y{index} = {brief(column.targets[unit])}"
+        if "targets" in numbers:
+            target = f"target y{index} = {brief(numbers['targets'][unit])}"
             beside.append(text(target, 11, palette.MUTED))
         if beside:
             side = 1 if column.depth else -1
@@ -203,11 +240,14 @@ class _Diagram:
             self.canvas.place_beside((x + side * (self.radius + 8), y), label, side)
 
     def _connect(self, left: Column, right: Column) -> None:
-        pairs = list(itertools.product(left.units, right.units))
-        weights = _weights(left, right).ravel()
+        pairs, weights = (
+            list(itertools.product(left.units, right.units)),
+            self._between(left, right),
+        )
+        sources, units = (dict(zip(side.shown, self._centres(side))) for side in (left, right))
         rim = np.array([self.radius, 0])
-        starts = np.array([self._centre(left, left.shown.index(i)) for i, _ in pairs]) + rim
-        ends = np.array([self._centre(right, right.shown.index(j)) for _, j in pairs]) - rim
+        starts = np.array([sources[i] for i, _ in pairs]) + rim
+        ends = np.array([units[j] for _, j in pairs]) - rim
         for (i, j), weight, start, end in zip(pairs, weights, starts, ends):
             colour, width = weight_style(weight, self.largest, not self.is_numbered)
             self.canvas.line(
@@ -217,15 +257,9 @@ class _Diagram:
         if self.is_numbered:
             for weight, place in zip(weights, number_places(starts, ends)):
                 colour, _ = weight_style(weight, self.largest, False)
-                written = text(narrow(weight), 11)
-                tag = table(
-                    [[cell(written)]], border=1, color=colour, bgcolor=palette.PAPER, cellpadding=1
-                )
+                written = [[cell(text(narrow(weight), 11))]]
+                tag = table(written, border=1, color=colour, bgcolor=palette.PAPER, cellpadding=1)
                 self.canvas.place(place, tag)
-
-
-def _weights(left: Column, right: Column) -> Array:
-    return np.asarray(right.weights)[np.ix_(left.units, right.units)]
 
 
 def _id(column: Column, unit: int) -> str:

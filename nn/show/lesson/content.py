@@ -15,28 +15,25 @@ from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
+from nn.show.layout import Layout
 from nn.show.lesson.cards import Card, Cards
 from nn.show.lesson.fitted import FittedFunction, for_json
 from nn.show.lesson.slots import Slots
-from nn.show.lesson.training import Plan
-from nn.show.subject import Subject, activation_label
-from nn.show.units import shown_units
+from nn.show.lesson.training import Training
+from nn.show.subject import Subject
 
 _FEWEST_STOPS, _MOST_STOPS = 6, 41
 _BYTES_FOR_NUMBERS = 450_000
 _PARAMETERS_TO_WORK = 8_000_000  # over all the examples, stops and losses
 
 
-def drawn_units(
-    net: MLP, classes: Sequence[int] = (), examples: Sequence[Example] = ()
-) -> list[list[int | None]]:
-    """The units in each column: fewer in a deep network, but always those that stand out."""
-    most = 8 if len(net.layers) <= 3 else 6 if len(net.layers) <= 6 else 4
-    kept = [*[()] * len(net.layers), classes]
-    return [
-        shown_units(count, most if count <= most else min(most, 7), keep, of_units(examples, layer))
-        for layer, (count, keep) in enumerate(zip(net.sizes, kept), -1)
-    ]
+def page_layout(
+    subject: Subject, classes: Sequence[int] = (), examples: Sequence[Example] = ()
+) -> Layout:
+    """A deep network gets fewer units in each column."""
+    depth = len(subject.net.layers)
+    most = 8 if depth <= 3 else 6 if depth <= 6 else 4
+    return Layout(subject, most, min(most, 7), classes, lambda at: of_units(examples, at - 1))
 
 
 class Content:
@@ -45,19 +42,19 @@ class Content:
     def __init__(
         self,
         subject: Subject,
-        plan: Plan,
+        training: Training,
         worked: Examples,
         rates: Sequence[float],
         losses: Sequence[Loss],
     ) -> None:
         """`worked` has the examples that can be stepped through."""
-        self.subject, self.plan, self.worked, self.rates = subject, plan, worked, rates
+        self.subject, self.training, self.worked, self.rates = subject, training, worked, rates
         net = subject.net
         examples = [example for loss in losses for example in self._examples(net, loss)]
-        self.columns = drawn_units(net, true_classes(worked.y), examples)
-        self.units = [[unit for unit in column if unit is not None] for column in self.columns]
-        self.fitted = FittedFunction(net, plan.examples) if FittedFunction.suits(net) else None
-        self.stops = plan.stops(self._most_stops(len(losses)))
+        self.layout = page_layout(subject, true_classes(worked.y), examples)
+        self.units = [column.units for column in self.layout.columns]
+        self.fitted = FittedFunction(net, training.examples) if FittedFunction.suits(net) else None
+        self.stops = training.stops(self._most_stops(len(losses)))
         self.places: dict[Quantity, int] = {}
         self.items: dict[str, int] = {}  # each one's HTML, once however many cards have it
 
@@ -81,12 +78,12 @@ class Content:
             for key, notation in NOTATIONS.items()
         }
         stops = []
-        for net in self.plan.run(subject.net, loss, engine, self.stops):
+        for net in self.training.run(subject.net, loss, engine, self.stops):
             examples = self._examples(net, loss)
             checks = (formulas.checks(example) for example in examples)
             stops.append(
                 {
-                    "error": for_json(self.plan.error(net, loss)),
+                    "error": for_json(self.training.error(net, loss)),
                     "numbers": [slots.filled(example) for example in examples],
                     "agrees": [all(agree(c.derived, c.autodiff) for c in own) for own in checks],
                     "fitted": self.fitted.snapshot(net) if self.fitted else None,
@@ -108,18 +105,15 @@ class Content:
         return {"title": card.title, "items": items}
 
     def network(self) -> list[dict[str, Any]]:
-        """The diagram's columns, from the inputs on."""
-        subject, net = self.subject, self.subject.net
-        names = [subject.input_names, *[None] * (len(net.layers) - 1), subject.output_names]
-        captions = ["input", *map(activation_label, net.layers)]
-        return [
-            {
-                "units": column,
-                "caption": caption + f" × {count:,}" * (count > len(column)),
-                "names": listed and {j: listed[j] for j in column if j is not None},
-            }
-            for column, count, caption, listed in zip(self.columns, net.sizes, captions, names)
-        ]
+        """The diagram's columns, from the inputs on, with each unit's row."""
+        columns = []
+        for column in self.layout.columns:
+            count = f" × {column.size:,}" * (column.size > len(column.shown))
+            names = column.names and {unit: column.names[unit] for unit in column.units}
+            units = list(zip(column.shown, self.layout.rows(column)))
+            caption = (column.activation or "input") + count
+            columns.append({"caption": caption, "names": names, "units": units})
+        return columns
 
     def plot(self) -> dict[str, Any] | None:
         if self.fitted is None:

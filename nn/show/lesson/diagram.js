@@ -12,7 +12,7 @@ class Diagram {
     box.style.setProperty("--height", `${(this.rows * ROW_HEIGHT.best + 40) / 16}rem`);
   }
 
-  // Place every part. `show` then fills in whatever can change.
+  // Scale the layout's columns and rows to the window. `show` then fills in whatever can change.
   layOut() {
     const isWide = this.box.clientWidth / drawingScale() > 380 + this.columns.length * LEAST_COLUMN_WIDTH;
     const nameRoom = this.columns[0].names && isWide ? 112 : 0;
@@ -35,8 +35,8 @@ class Diagram {
       const x = nameRoom + 31 + number * across;
       const caption = shortened(column.caption, 18);
       draw(svg, "text", { x: Math.max(x, 3.8 * caption.length), y: 9, class: "caption" }, caption);
-      column.units.forEach((unit, row) => {
-        const y = middle + (row - (column.units.length - 1) / 2) * down;
+      column.units.forEach(([unit, row]) => {
+        const y = middle + row * down;
         if (unit === null) return draw(svg, "text", { x, y, class: "caption" }, "⋮");
         const node = this.addNeuron({ layer: number - 1, unit, x, y }, column.names?.[unit], nameRoom);
         for (const source of this.layer(node.layer - 1)) this.addEdge(source, node);

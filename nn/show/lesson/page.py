@@ -18,15 +18,14 @@ import numpy as np
 from nn.activations import built_in_name
 from nn.checks import choice, positive_integer
 from nn.data import Array, Examples
-from nn.layers import MLP
 from nn.module import contents
 from nn.objective import Loss, Objective
 from nn.optimizers import SGD, Momentum, Optimizer, Rate
 from nn.show.algebra.example import Example
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.derivation import layer_rates
-from nn.show.lesson.content import Content, drawn_units
-from nn.show.lesson.training import Plan, affordable, engine_for
+from nn.show.lesson.content import Content, page_layout
+from nn.show.lesson.training import Training, affordable, engine_for
 from nn.show.subject import Subject, check_derivable
 from tinygraph.core.files import write_atomically
 from tinygraph.show import palette
@@ -110,18 +109,20 @@ def lesson(
         first = Example(net, each, data.x[0], data.y[0], rates)  # one row must have an error
         if epochs != 0:
             _check_constants(first, net=net, loss=each.function)
-    rows = _usual_rows(net, data) if examples is None else _checked_rows(examples, data)
+    rows = _usual_rows(subject, data) if examples is None else _checked_rows(examples, data)
     engines = [
         "eager" if epochs == 0 else engine_for(net, each, data, optimizer)
         for each in named.values()
     ]
-    training = data
+    trained_on = data
     if epochs is None:
         kept, epochs = affordable(net, len(data), optimizer, engines)
-        training = Examples(data.x[kept], data.y[kept])
+        trained_on = Examples(data.x[kept], data.y[kept])
 
-    plan = Plan(training, optimizer, batch_size, epochs, seed)
-    content = Content(subject, plan, Examples(data.x[rows], data.y[rows]), rates, [*named.values()])
+    training = Training(trained_on, optimizer, batch_size, epochs, seed)
+    content = Content(
+        subject, training, Examples(data.x[rows], data.y[rows]), rates, [*named.values()]
+    )
     runs = [content.run(name, each, engine) for (name, each), engine in zip(named.items(), engines)]
     facts = {
         "notation": notation,
@@ -134,7 +135,7 @@ def lesson(
         "series": palette.SERIES,
         "runs": runs,
     }
-    return Lesson(_assembled(str(title), _summary(subject, plan, len(data)), content, facts))
+    return Lesson(_assembled(str(title), _summary(subject, training, len(data)), content, facts))
 
 
 def _check(subject: Subject, Y: Any, loss: Any, losses: Any, optimizer: Any, epochs: Any) -> None:
@@ -196,12 +197,12 @@ def _named_losses(given: Any) -> dict[str, Loss]:
     }
 
 
-def _usual_rows(net: MLP, data: Examples) -> Array:
+def _usual_rows(subject: Subject, data: Examples) -> Array:
     """A few rows with a spread of targets, from classes that the diagram draws anyway."""
     targets = np.nan_to_num(data.y)
     classes = targets.argmax(axis=1)
     order = np.argsort(targets[:, 0] if targets.shape[1] == 1 else classes)
-    is_drawn = np.isin(classes[order], [j for j in drawn_units(net)[-1] if j is not None])
+    is_drawn = np.isin(classes[order], page_layout(subject).columns[-1].units)
     order = order[is_drawn] if is_drawn.any() else order
     count = min(len(order), _USUAL_EXAMPLES)
     return np.sort(order[((np.arange(count) + 0.5) * len(order) / count).astype(int)])
@@ -217,13 +218,13 @@ def _checked_rows(rows: Sequence[int], data: Examples) -> Array:
     return np.array(listed, int)
 
 
-def _summary(subject: Subject, plan: Plan, rows: int) -> str:
+def _summary(subject: Subject, training: Training, rows: int) -> str:
     network = f"A {'-'.join(map(str, subject.net.sizes))} network"
-    if not plan.epochs:
+    if not training.epochs:
         return network
-    used = len(plan.examples)
+    used = len(training.examples)
     data = f"{rows:,} rows" if used == rows else f"{used:,} of the {rows:,} rows"
-    return f"{network}, trained by {plan.optimizer!r} on {data}"
+    return f"{network}, trained by {training.optimizer!r} on {data}"
 
 
 def _assembled(title: str, summary: str, content: Content, facts: dict[str, Any]) -> str:

@@ -27,7 +27,7 @@ _EPOCHS = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Training:
     """How each copy is trained."""
 
     examples: Examples
@@ -72,7 +72,7 @@ class Plan:
 
 def engine_for(net: MLP, loss: Loss, examples: Examples, optimizer: Optimizer) -> str:
     """Whether this training compiles, which decides how much of it a lesson can afford."""
-    trial = Plan(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
+    trial = Training(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
     try:
         next(trial.run(net, loss, "compiled", [1]))
     except NotCompilable:
