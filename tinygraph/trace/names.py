@@ -1,0 +1,45 @@
+"""A different name for each variable, in drawings and derivations alike."""
+
+from __future__ import annotations
+
+import itertools
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tinygraph.trace.program import Variable
+
+
+class Name(NamedTuple):
+    stem: str  # the user's own name, or a letter
+    number: int | None = None  # to be written as a subscript
+
+
+def names_of(variables: Sequence[Variable], loss: Variable | None = None) -> dict[Variable, Name]:
+    """Those with no name are numbered in order: c for inputs, p for parameters, t for results.
+
+    So are those that share a name. A scalar `loss` with no name is L. For an array, L is kept
+    free to stand for its sum.
+
+    >>> trace = tg.trace.program.Trace.of(tg.Tensor(1.0, True, "w") * tg.Tensor(2.0, True))
+    >>> [tuple(name) for name in names_of([*trace.inputs, *trace.outputs]).values()]
+    [('w', None), ('p', 1), ('t', 1)]
+    """
+    own = {x: str(x.name) for x in variables if x.name}
+    uses = Counter(own.values())
+    if loss is not None and loss.ndim:
+        uses["L"] += 1
+    elif loss is not None and loss not in own and "L" not in uses:
+        own[loss], uses["L"] = "L", 1
+    taken = {unicodedata.normalize("NFKC", name) for name in uses}  # which turns t₁ into t1
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+
+    def name(x: Variable) -> Name:
+        stem = own.get(x) or ("t" if x.call else "p" if x.is_tracked else "c")
+        if x in own and uses[stem] == 1:
+            return Name(stem)
+        plain = unicodedata.normalize("NFKC", stem)
+        return Name(stem, next(n for n in numbers[stem] if f"{plain}{n}" not in taken))
+
+    return {x: name(x) for x in variables}
