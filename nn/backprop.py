@@ -14,9 +14,11 @@ from nn.data import Array
 from nn.layers import MLP, Dense, is_plain
 from nn.module import by_name
 from nn.objective import Loss, Objective, per_row
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function, Value
-from tinygraph.tensor import TRACKING, Tensor, next_serial, setting, unwrap, wrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import Tensor, next_serial, wrap
 
 INSTEAD = "Use tg.draw(net(x)) or tg.explain(net(x)), which follow any code."
 
@@ -60,7 +62,7 @@ class Pass:
             if y is None:
                 return
             errors = self._row_errors(loss, Tensor(np.asarray(y, dtype)))
-        nodes = ancestors(errors)
+        nodes = topological_order(errors)
         self._gradients = backpropagate(nodes, np.ones(errors.shape, errors.dtype))
         self.errors = np.reshape(unwrap(errors), len(y))
         self.other_leaves = [node for node in nodes if node.serial < start and not node.inputs]

@@ -22,7 +22,8 @@ def names_of(variables: Sequence[Variable], loss: Variable | None = None) -> dic
     So are those that share a name. A scalar `loss` with no name is L. For an array, L is kept
     free to stand for its sum.
 
-    >>> trace = tg.trace.program.Trace.of(tg.Tensor(1.0, True, "w") * tg.Tensor(2.0, True))
+    >>> from tinygraph.trace.program import Trace
+    >>> trace = Trace.of(tg.Tensor(1.0, True, "w") * tg.Tensor(2.0, True))
     >>> [tuple(name) for name in names_of([*trace.inputs, *trace.outputs]).values()]
     [('w', None), ('p', 1), ('t', 1)]
     """
