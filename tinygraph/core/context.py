@@ -31,6 +31,13 @@ class Scope:
     def label(self) -> str:
         return self.source.__name__
 
+    def path(self) -> list[Scope]:
+        """The scopes around this one, outermost first, and then itself."""
+        path = [self]
+        while path[-1].parent:
+            path.append(path[-1].parent)
+        return path[::-1]
+
     def call(self, function: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
         """Call `function` inside this scope."""
         token = SCOPE.set(self)
