@@ -16,12 +16,12 @@ from nn.show.layout import Column, Layout
 from nn.show.legend import legend, weight_style
 from nn.show.subject import Subject, weights_and_thresholds
 from tinygraph.core.operand import Function
+from tinygraph.core.storage import unwrap
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally
 from tinygraph.show.markup import cell, lines, shortened, symbol, table, text
 from tinygraph.show.numerals import brief, counted, narrow, subscript, superscript
-from tinygraph.tensor import unwrap
 
 _MOST_COLUMNS, _MOST_UNITS = 7, 10
 _MOST_NUMBERED = 20  # weights between two layers

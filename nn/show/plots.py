@@ -12,11 +12,13 @@ from nn.history import History
 from nn.module import Module, by_name
 from nn.objective import Objective
 from nn.show.subject import Subject, check_own_parameters, column_names
-from tinygraph.backward import ancestors, backpropagate
+from tinygraph.backward import backpropagate, topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function
+from tinygraph.core.storage import unwrap
 from tinygraph.show import palette
 from tinygraph.show.numerals import exact
-from tinygraph.tensor import TRACKING, Tensor, setting, unwrap
+from tinygraph.tensor import Tensor
 
 try:
     import matplotlib.pyplot as plt
@@ -235,7 +237,7 @@ def _gradient_sizes(subject: Subject, x: Array, y: Array | None) -> Array:
             weight.requires_grad = True
         with setting(TRACKING, True):
             error = objective.error(Tensor(examples.x), Tensor(examples.y))
-        found = backpropagate(ancestors(error), np.ones((), error.dtype))
+        found = backpropagate(topological_order(error), np.ones((), error.dtype))
     finally:
         for weight in frozen:
             weight.requires_grad = False

@@ -15,7 +15,8 @@ from nn.data import Array, as_rows, check_columns
 from nn.layers import MLP, Dense
 from nn.module import by_name, contents
 from tinygraph.core.operand import Function
-from tinygraph.tensor import Tensor, unwrap
+from tinygraph.core.storage import unwrap
+from tinygraph.tensor import Tensor
 
 _PARAMETERS = ("weight", "threshold")
 

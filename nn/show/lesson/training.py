@@ -15,7 +15,8 @@ from nn.objective import Loss, Objective
 from nn.optimizers import Optimizer
 from nn.training.fit import fit
 from tinygraph.compiler import NotCompilable
-from tinygraph.tensor import TRACKING, setting, wrap
+from tinygraph.core.context import TRACKING, setting
+from tinygraph.tensor import wrap
 
 # Budgets for all of a lesson's training. They are counts, so one call always gives one page.
 _COMPILED_WORK = 2e9  # rows × epochs × (parameters + the overhead below)

@@ -1,149 +1,103 @@
-"""A computation graph read into boxes: one for each tensor, or for a collapsed module call."""
+"""A trace as a picture reads it: a box for each variable, but for numbers and indices."""
 
 from __future__ import annotations
 
-import bisect
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import functools
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
-from tinygraph.backward import ancestors
-from tinygraph.show.numerals import as_typed
-from tinygraph.tensor import Tensor, unwrap, wrap
+from tinygraph.core.context import Scope, ScopeKind
+from tinygraph.core.operand import Value
+from tinygraph.core.primitive import Kind, Primitive
+from tinygraph.ops.indexing import filled
+from tinygraph.trace.non_finite import gradient_origins, value_origins
+from tinygraph.trace.program import Call, Trace, Variable
 
 _LARGEST_COMPARED = 10_000  # elements, in plain arrays that are drawn once if they are equal
 
 
-@dataclass(eq=False)
-class Box:
-    tensor: Tensor
-    operands: list[Box | float] = field(default_factory=list)  # a plain number gets no box
-    module: str | None = None  # the label of the call that is collapsed into this box,
-    size: int = 1  # and how many tensors that call made
-    fault: str | None = None  # what went wrong first here
-
-    @property
-    def sources(self) -> list[Box]:
-        return [operand for operand in self.operands if isinstance(operand, Box)]
+def has_box(x: Variable) -> bool:
+    """A plain number is written in the formula that uses it."""
+    return x.tensor is not None or (x.call is None and x.shape != ())
 
 
-class Frame(NamedTuple):
-    """The results whose serials are above `after` and at most `last`: a module call or a step."""
-
-    label: str
-    after: int
-    last: int
-    repeats: int = 1
+def operands(x: Variable) -> Sequence[Variable]:
+    return x.call.inputs if x.call else ()
 
 
-def module_calls(nodes: list[Tensor]) -> list[Frame]:
-    """Each call comes before the calls that contain it."""
-    return [Frame(label, after, node.serial) for node in nodes for label, after in node.blocks]
+def gradient(x: Variable) -> Value:
+    return None if x.tensor is None else x.tensor.grad
 
 
-class Graph:
-    """The tensors that a result came from, each after its inputs."""
+def modules(scope: Scope | None) -> list[Scope]:
+    """The module calls that a scope is in, outermost first."""
+    return [each for each in scope.path() if each.kind is ScopeKind.MODULE] if scope else []
 
-    def __init__(self, root: Tensor) -> None:
-        self.nodes = ancestors(root)
-        self.calls = module_calls([node for node in self.nodes if node.inputs])
-        self.faults = dict(_gradient_faults(self.nodes)) | dict(_value_faults(self.nodes))
 
-    def innermost_calls(self) -> set[Frame]:
-        previous_ends = [-1, *(call.last for call in self.calls)]
-        return {call for call, end in zip(self.calls, previous_ends) if end <= call.after}
+class Boxes:
+    """Takes a trace over, and rewrites its calls to be drawn."""
 
-    def boxes(self, is_collapsed: Callable[[Frame], bool]) -> tuple[list[Box], list[Frame]]:
-        """The boxes, each after its operands, and the module calls that are left open."""
-        results = [node for node in self.nodes if node.inputs]
-        serials = [node.serial for node in results]
-        collapsed: dict[int, Frame] = {}
-        open_calls = []
-        covered_above = np.inf
-        for call in reversed(self.calls):  # outermost first
-            if call.last > covered_above:
+    def __init__(self, trace: Trace) -> None:
+        self.calls, self.result = trace.calls, trace.outputs[0]
+        self.sizes: dict[Variable, int] = {}  # how many calls are collapsed into a box
+        arrays: dict[object, Variable] = {}
+
+        def merged(x: Variable) -> Variable:
+            """The engine copies a plain array at each use, so only its values can identify it."""
+            if x.tensor is not None or not x.shape or x.value.size > _LARGEST_COMPARED:
+                return x
+            return arrays.setdefault((x.shape, x.dtype, x.value.tobytes()), x)
+
+        for call in self.calls:
+            if call.op.takes_indices:  # an index reads best between its brackets
+                index = filled(call.options["index"], [x.value for x in call.inputs[1:]])
+                call.inputs, call.options = call.inputs[:1], {**call.options, "index": index}
+            call.inputs = [x if x.call else merged(x) for x in call.inputs]
+        self.faults = _faults(trace, self.in_order())
+
+    def in_order(self) -> list[Variable]:
+        """Each box comes after its operands, and the result is last."""
+        used = dict.fromkeys(x for call in self.calls for x in (*call.inputs, *call.outputs))
+        return [*filter(has_box, used)] or [self.result]
+
+    def module_paths(self) -> list[list[Scope]]:
+        return [path for scope in {call.scope for call in self.calls} if (path := modules(scope))]
+
+    def collapse(self, chosen: set[Scope]) -> None:
+        """Make each chosen module call one call, with a box for each result that leaves it."""
+
+        def outermost(call: Call) -> Scope | None:
+            return next((module for module in modules(call.scope) if module in chosen), None)
+
+        last_use = {x: call for call in self.calls for x in call.inputs}
+        primitive = functools.cache(lambda module: Primitive(module, Kind.OPAQUE))  # never run
+        calls: list[Call] = []
+        for scope, group in itertools.groupby(self.calls, outermost):
+            if scope is None:
+                calls += group
                 continue
-            if is_collapsed(call):
-                collapsed[call.last], covered_above = call, call.after
-            else:
-                open_calls.append(call)
-
-        groups, end = [], len(results)
-        while end:
-            ending = collapsed.get(serials[end - 1])
-            start = bisect.bisect_right(serials, ending.after) if ending else end - 1
-            groups.append((results[start:end], ending and ending.label))
-            end = start
-        return self._linked(groups[::-1] or [(self.nodes, None)]), open_calls
-
-    def _linked(self, groups: list[tuple[list[Tensor], str | None]]) -> list[Box]:
-        boxes: list[Box] = []
-        box_of: dict[Any, Box] = {}
-
-        def operand(x: Any) -> Box | float:
-            if not isinstance(x, Tensor) and np.ndim(x) == 0:
-                return as_typed(x)
-            key = _identity(x)
-            if key not in box_of:
-                tensor = x if isinstance(x, Tensor) else wrap(x)
-                box_of[key] = Box(tensor, fault=self.faults.get(tensor) or _given_fault(tensor))
-                boxes.append(box_of[key])
-            return box_of[key]
-
-        for members, module in groups:
-            box = Box(members[-1], module=module, size=len(members))
-            box_of.update({id(member): box for member in members})
-            box.operands = [operand(x) for member in members for x in member.inputs]
-            if module is not None:
-                outside = [source for source in dict.fromkeys(box.sources) if source is not box]
-                box.operands = list(outside)
-            box.fault = next(filter(None, map(self.faults.get, members)), None)
-            boxes.append(box)
-        return boxes
+            inside = dict.fromkeys(group)
+            made = [y for call in inside for y in call.outputs if has_box(y)]
+            read = (x for call in inside for x in call.inputs if x.call not in inside)
+            inputs = [*filter(has_box, dict.fromkeys(read))]
+            outputs = [y for y in made if last_use.get(y) not in inside]
+            calls.append(Call(primitive(scope.source), inputs, {}, outputs, scope.parent))
+            self.sizes |= dict.fromkeys(outputs, len(inside))
+            if faults := [self.faults.pop(y) for y in made if y in self.faults]:
+                self.faults[outputs[-1]] = faults[0]
+        self.calls = calls
 
 
-def _identity(x: Any) -> Any:
-    """The engine copies a plain array at each use, so only its values can identify it."""
-    if isinstance(x, Tensor) or x.size > _LARGEST_COMPARED:
-        return id(x)
-    return x.shape, x.dtype, x.tobytes()
-
-
-def _severity(values: Any) -> int:
-    """0 if all is finite, 1 with an infinity, and 2 with a NaN."""
-    if values is None:
-        return 0
-    # Long graphs are mostly made of scalars, and NumPy is slow on those.
-    if math.isfinite(values) if getattr(values, "ndim", 0) == 0 else np.isfinite(values).all():
-        return 0
-    return 2 if np.isnan(values).any() else 1
-
-
-_FAULTS = (None, "∞ starts here", "NaN starts here")
-
-
-def _given_fault(leaf: Tensor) -> str | None:
-    return _FAULTS[_severity(leaf.current)]
-
-
-def _value_faults(nodes: list[Tensor]) -> Iterator[tuple[Tensor, str | None]]:
-    """The tensors whose values are worse than those of all their inputs."""
-    for node in nodes:
-        if severity := _severity(node.current):
-            arrays = (x for x in node.inputs if isinstance(x, Tensor) or np.ndim(x))
-            if severity > max((_severity(unwrap(x)) for x in arrays), default=0):
-                yield node, _FAULTS[severity]
-
-
-def _gradient_faults(nodes: list[Tensor]) -> Iterator[tuple[Tensor, str | None]]:
-    """The tensors whose gradients are not finite, though all was well in those that use them."""
-    inherited: set[int] = set()
-    for node in reversed(nodes):
-        severity = _severity(node.grad)
-        if severity and id(node) not in inherited:
-            yield node, f"gradient's {_FAULTS[severity]}"
-        if severity or (node.grad is not None and _severity(node.current) == 2):
-            inherited.update(map(id, node.inputs))
+def _faults(trace: Trace, boxes: list[Variable]) -> dict[Variable, str]:
+    """What to write on each box where a NaN or an infinity starts."""
+    faults = {}
+    for x, call, is_nan in gradient_origins(trace, boxes, gradient):
+        # A result that is NaN explains its operands' gradients, and is marked at its own origin.
+        if not (call and any(np.isnan(y.value).any() for y in call.outputs)):
+            faults[x] = f"gradient's {'NaN' if is_nan else '∞'} starts here"
+    for x, call, is_nan in value_origins(trace, boxes):
+        box = x if has_box(x) or call is None else call.outputs[0]
+        faults[box] = f"{'NaN' if is_nan else '∞'} starts here"
+    return faults

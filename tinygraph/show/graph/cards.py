@@ -7,66 +7,57 @@ from typing import Any
 
 import numpy as np
 
+from tinygraph.core.operand import Value
+from tinygraph.ops import arithmetic
+from tinygraph.ops.indexing import getitem
+from tinygraph.ops.matmul import matmul
 from tinygraph.show import palette
 from tinygraph.show.elision import non_finite_counts
-from tinygraph.show.graph.boxes import Box
-from tinygraph.show.known import known_name
+from tinygraph.show.graph.boxes import gradient, has_box
 from tinygraph.show.markup import cell, lines, shortened, table, text, title
 from tinygraph.show.numerals import brief, counted, exact, superscript
+from tinygraph.trace.program import Call, Variable
 
-KINDS = {
+ROLES = {
     "input": palette.MUTED,
     "parameter": palette.ORANGE,
     "operation": palette.SKY,
     "result": palette.GREEN,
 }
 _NOTATION = {
-    "add": "{} + {}",
-    "subtract": "{} − {}",
-    "multiply": "{} × {}",
-    "divide": "{} / {}",
-    "matmul": "{} @ {}",
-    "power": "{} ^ {}",
-    "negative": "−{}",
-    "absolute": "|{}|",
+    arithmetic.add: "{} + {}",
+    arithmetic.subtract: "{} − {}",
+    arithmetic.multiply: "{} × {}",
+    arithmetic.divide: "{} / {}",
+    arithmetic.power: "{} ^ {}",
+    arithmetic.negative: "−{}",
+    arithmetic.absolute: "|{}|",
+    matmul: "{} @ {}",
 }
 _MOST_ROWS, _MOST_COLUMNS = 3, 5  # of an array that is written out
 
 
-def operation_name(box: Box) -> str:
-    return shortened(box.module or getattr(box.tensor.op, "__name__", "").lstrip("_"))
-
-
-def _notation(box: Box) -> str | None:
-    """The symbols for one of our own primitives; a user's may share its name, but not its sense."""
-    return None if box.module else _NOTATION.get(known_name(box.tensor.op) or "")
-
-
-def formula(box: Box, name_of: Callable[[Box], str]) -> str:
-    """How a result is made from its operands, such as "x @ w" or "sum(t₂, axis=1)"."""
-    operands = box.operands if len(box.operands) <= 4 else box.operands[:1]
-    names = [name_of(x) if isinstance(x, Box) else exact(x) for x in operands]
-    if notation := _notation(box):
-        if (
-            operation_name(box) == "power"
-            and names[1].isdecimal()
-            and isinstance(operands[1], float)
-        ):
-            return names[0] + superscript(names[1])
-        return notation.format(*(f"({name})" if name[0] == "−" else name for name in names))
-    if len(names) < len(box.operands):
-        names[0] += f" and {len(box.operands) - 1:,} more"
-    options = {} if box.module else box.tensor.options or {}
-    if known_name(box.tensor.op) == "getitem" and "index" in options:
-        return f"{names[0]}[{shortened(_written(options['index']))}]"
+def formula(box: Variable, call: Call, name_of: Callable[[Variable], str]) -> str:
+    """How `call` makes `box` from its operands, such as "x @ w" or "sum(t₂, axis=1)"."""
+    operands = call.inputs if len(call.inputs) <= 4 else call.inputs[:1]
+    names = [name_of(x) if has_box(x) else exact(x.value) for x in operands]
+    if call.op is arithmetic.power and names[1].isdecimal() and not has_box(operands[1]):
+        return names[0] + superscript(names[1])
+    if call.op in _NOTATION:
+        return _NOTATION[call.op].format(*(f"({x})" if x[0] == "−" else x for x in names))
+    if call.op is getitem:
+        return f"{names[0]}[{shortened(_written(call.options['index']))}]"
+    if len(names) < len(call.inputs):
+        names[0] += f" and {len(call.inputs) - 1:,} more"
     # The card shows the shape already, and a flag that is off says nothing.
     settings = [
         f"{key}={_written(value)}"
-        for key, value in options.items()
+        for key, value in call.options.items()
         if key != "shape" and value is not None and value is not False
     ]
     names += [shortened(", ".join(settings))] if settings else []
-    return f"{operation_name(box)}({', '.join(names)})"
+    which = f"[{call.outputs.index(box)}]" if len(call.outputs) > 1 else ""
+    return f"{shortened(call.op.name.lstrip('_'))}({', '.join(names)}){which}"
 
 
 def _written(option: Any) -> str:
@@ -77,30 +68,29 @@ def _written(option: Any) -> str:
         parts = (option.start, option.stop, option.step)
         return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
     if isinstance(option, np.ndarray):
-        return str(option.tolist()) if option.size <= 4 else f"{_shape(option)} array"
+        shape = " × ".join(map(str, option.shape))
+        return str(option.tolist()) if option.size <= 4 else f"{shape} array"
     return "..." if option is ... else getattr(option, "__name__", str(option))
 
 
-def _shape(array: Any) -> str:
-    return " × ".join(map(str, np.shape(array)))
+def card(
+    box: Variable, words: str, role: str, size: int | None, count: int, faults: list[str]
+) -> str:
+    """`size` counts the calls that are collapsed into the box, and `count` the leaves folded in."""
+    op = None if box.tensor is None else box.tensor.op
+    facts = [shortened(op.name)] if op and (op in _NOTATION or not box.call) else []
+    if size:
+        facts = [counted(size, "operation")]
+    facts += [f"shape {box.shape}" if box.ndim else "scalar"]
+    facts += [str(box.dtype)] if box.dtype != np.float64 else []
+    small_print = [" · ".join(facts)] + [f"one of {count:,}"] * (count > 1 and not box.call)
+    heading = [title(words), *(text(line, 10, palette.MUTED) for line in small_print)]
 
-
-def card(box: Box, words: str, kind: str, remarks: list[str], faults: list[str]) -> str:
-    tensor = box.tensor
-    facts = [operation_name(box)] if _notation(box) or not box.operands else []
-    if box.module:
-        facts = [counted(box.size, "operation")]
-    facts += [f"shape {tensor.shape}" if tensor.ndim else "scalar"]
-    facts += [str(tensor.dtype)] if tensor.dtype != np.float64 else []
-    small_print = [" · ".join(filter(None, facts)), *remarks]
-    heading = [title(words)]
-    heading += [text(line, 10, palette.MUTED) for line in small_print]
-
-    colour = KINDS[kind]
-    rows = [[cell(lines(heading, padding=0), colspan=2, bgcolor=fill(kind), cellpadding=4)]]
-    rows.append(_row("value", tensor.current, palette.INK))
-    if tensor.grad is not None:
-        rows.append(_row("grad", tensor.grad, palette.BACKWARD))
+    colour = ROLES[role]
+    rows = [[cell(lines(heading, padding=0), colspan=2, bgcolor=fill(role), cellpadding=4)]]
+    rows.append(_row("value", box.value, palette.INK))
+    if gradient(box) is not None:
+        rows.append(_row("grad", gradient(box), palette.BACKWARD))
     for fault in faults:
         warning = text(fault, 11, palette.PAPER, bold=True)
         rows.append([cell(warning, colspan=2, bgcolor=palette.VERMILION)])
@@ -108,16 +98,16 @@ def card(box: Box, words: str, kind: str, remarks: list[str], faults: list[str])
     return table(rows, cellpadding=3, bgcolor=palette.PAPER, **border)
 
 
-def fill(kind: str) -> str:
-    return palette.tint(KINDS[kind], 0.15 if kind == "input" else 0.27)
+def fill(role: str) -> str:
+    return palette.tint(ROLES[role], 0.15 if role == "input" else 0.27)
 
 
-def _row(label: str, values: Any, colour: str) -> list[str]:
+def _row(label: str, values: Value, colour: str) -> list[str]:
     heading = text(label, 10, palette.MUTED if colour == palette.INK else colour)
     return [cell(heading, align="left"), cell(_values(np.asarray(values), colour), align="right")]
 
 
-def _values(array: Any, colour: str) -> str:
+def _values(array: Value, colour: str) -> str:
     """The numbers themselves if they are few, and otherwise a summary."""
     if array.size <= 1:
         return text(brief(array.item(), 4) if array.size else "empty", 12, colour)
@@ -132,7 +122,7 @@ def _values(array: Any, colour: str) -> str:
     return table(cells)
 
 
-def summary(array: Any) -> list[str]:
+def summary(array: Value) -> list[str]:
     """The range and the mean of the finite elements, and a count of the others.
 
     >>> summary(np.array([1.0, 2.0, 6.0, np.nan]))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
-from tinygraph.show.as_computed import as_computed
+from tinygraph.core.context import Scope
 from tinygraph.show.drawing import MAX_SIZE, Drawing, natural_size
-from tinygraph.show.graph.boxes import Frame, Graph
+from tinygraph.show.graph.boxes import Boxes
 from tinygraph.show.graph.flowchart import Flowchart
 from tinygraph.show.graph.outline import Outline
 from tinygraph.tensor import Tensor
+from tinygraph.trace.program import Trace
 
 _SIZES = (500, 10_000)  # the range of max_size
 _POINTS_A_BOX = 20  # more boxes than max_size over this are not worth laying out
@@ -47,7 +48,7 @@ def draw(
         raise ValueError(f"max_size must be from {_SIZES[0]} to {_SIZES[1]}, not {max_size!r}.")
 
     most = int(max_size / _POINTS_A_BOX)
-    for outline in _outlines(Graph(as_computed(tensor)), collapse, most):
+    for outline in _outlines(Boxes(Trace.of(tensor)), collapse, most):
         if len(outline.boxes) <= most and len(outline.edges) <= 2 * most:
             drawing, side = _laid_out(outline, direction, max_size)
             if side <= max_size:
@@ -56,17 +57,16 @@ def draw(
 
 
 def _outlines(
-    graph: Graph, collapse: bool | str | Iterable[str] | None, most: int
+    boxes: Boxes, collapse: bool | str | Iterable[str] | None, most: int
 ) -> Iterator[Outline]:
     """Ways to show the graph, from the fullest to the barest."""
-    choices = [_chosen_calls(graph, collapse)]
-    if collapse is None and graph.calls:
-        choices.append(graph.innermost_calls().__contains__)
-    for is_collapsed in choices:
-        whole = Outline.of(*graph.boxes(is_collapsed))
-        yield whole
-        outline = whole.folded()
-        if outline is not whole:
+    for modules in _to_collapse(boxes.module_paths(), collapse):
+        if modules:
+            boxes.collapse(modules)
+        outline = Outline.of(boxes)
+        yield outline
+        outline = outline.folded()
+        if outline.repeats:
             yield outline
     count = min(most, len(outline.boxes))
     while count > 1:
@@ -75,26 +75,30 @@ def _outlines(
         yield outline
 
 
-def _chosen_calls(
-    graph: Graph, collapse: bool | str | Iterable[str] | None
-) -> Callable[[Frame], bool]:
+def _to_collapse(
+    paths: list[list[Scope]], collapse: bool | str | Iterable[str] | None
+) -> list[set[Scope]]:
+    """The sets of module calls to try in turn. Unless told: none, and then the innermost."""
+    modules = {module for path in paths for module in path}
+    if collapse is None and modules:
+        return [set(), modules.difference(*(path[:-1] for path in paths))]
     if collapse is None or isinstance(collapse, bool):
-        return lambda call: bool(collapse)
+        return [modules if collapse else set()]
     wanted = {collapse} if isinstance(collapse, str) else set(collapse)
-    present = {call.label for call in graph.calls}
+    present = {module.label for module in modules}
     if unknown := wanted - present:
         raise ValueError(
             f"collapse names {unknown.pop()!r}, but the modules in this graph are "
             f"{sorted(present)}."
         )
-    return lambda call: call.label in wanted
+    return [{module for module in modules if module.label in wanted}]
 
 
 def _laid_out(outline: Outline, direction: str | None, max_size: float) -> tuple[Drawing, float]:
     """The drawing in the better direction, and its longest side."""
-    tried = []
+    flowchart, tried = Flowchart(outline), []
     for each in [direction] if direction else ["LR", "TB"]:
-        graph = Flowchart(outline, each).graph(max_size)
+        graph = flowchart.graph(each, max_size)
         try:
             side = max(natural_size(graph))
         except ImportError:  # with no Graphviz to measure it, the count of boxes alone decides

@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from tinygraph.show.graph.boxes import Box, Frame
-from tinygraph.show.graph.repeats import Loop, find_loops
-from tinygraph.tensor import Tensor
+from tinygraph.show.graph.boxes import Boxes, has_box, operands
+from tinygraph.trace.program import Variable
+from tinygraph.trace.repeats import Repeat, find_repeats
 
 _MOST_OPERANDS = 5  # that are followed from one box, in a picture that is cut short
 _MOST_PARAMETERS = 3  # that are kept there, however far from the result they are
 
+REST = Variable.holding(0)  # the box that stands in for all that is cut off
+
 
 @dataclass(frozen=True)
 class Outline:
-    boxes: list[Box]  # those shown; the result is last
-    edges: list[tuple[Box, Box]]
-    frames: list[Frame]
-    stand_ins: dict[Box, Box] = field(default_factory=dict)  # for each box that is not shown
-    rest: Box | None = None  # stands in for all that is cut off
+    whole: Boxes
+    boxes: list[Variable]  # those shown; the result is last
+    edges: list[tuple[Variable, Variable]]
+    repeats: list[Repeat] = field(default_factory=list)  # those that are folded
+    stand_ins: dict[Variable, Variable] = field(default_factory=dict)  # for each box not shown
 
     @classmethod
-    def of(cls, boxes: list[Box], frames: list[Frame]) -> Outline:
-        edges = dict.fromkeys((source, box) for box in boxes for source in box.sources)
-        return cls(boxes, list(edges), frames)
+    def of(cls, whole: Boxes) -> Outline:
+        boxes = whole.in_order()
+        edges = dict.fromkeys((x, box) for box in boxes for x in operands(box) if has_box(x))
+        return cls(whole, boxes, list(edges))
 
-    def shown(self, box: Box) -> Box:
+    def shown(self, box: Variable) -> Variable:
         return self.stand_ins.get(box, box)
 
-    def tensor_counts(self) -> Counter[Box]:
+    def tensor_counts(self) -> Counter[Variable]:
         """How many tensors each box stands for, its own included."""
-        counts = Counter({box: box.size for box in self.boxes})
-        for hidden, box in self.stand_ins.items():
-            counts[box] += hidden.size
+        counts = Counter(box for box in self.boxes if box is not REST)
+        counts.update(self.stand_ins.values())
+        for box, size in self.whole.sizes.items():
+            counts[self.shown(box)] += size - 1
         return counts
 
-    def _merged(self, stand_ins: dict[Box, Box]) -> Outline:
+    def _merged(self, stand_ins: dict[Variable, Variable]) -> Outline:
         moved = ((stand_ins.get(a, a), stand_ins.get(b, b)) for a, b in self.edges)
         earlier = {hidden: stand_ins.get(box, box) for hidden, box in self.stand_ins.items()}
         return replace(
@@ -47,54 +52,46 @@ class Outline:
         )
 
     def folded(self) -> Outline:
-        """Each loop rolled up into its last step."""
-        outline = self
-        results = [box for box in self.boxes if box.operands]
-        for loop in find_loops(results):
-            step = results[loop.last_step : loop.end]
-            frame = Frame("", step[0].tensor.serial - 1, step[-1].tensor.serial, loop.repeats)
-            outline = outline._merged(outline._twins(results, loop))
-            outline = replace(outline, frames=[*outline.frames, frame])
+        """Each run of repeated steps rolled up into its last step."""
+        outline = replace(self, repeats=find_repeats(self.whole.calls))
+        for repeat in outline.repeats:
+            outline = outline._merged(outline._twins(repeat))
         return outline
 
-    def _twins(self, results: list[Box], loop: Loop) -> dict[Box, Box]:
+    def _twins(self, repeat: Repeat) -> dict[Variable, Variable]:
         """For each box of the earlier steps, the one in the same place in the last step."""
-        twins = {
-            results[i]: results[loop.last_step + (i - loop.start) % loop.period]
-            for i in range(loop.start, loop.last_step)
-        }
+        calls = self.whole.calls
+        twins: dict[Variable, Variable] = {}
+        step = calls[repeat.last_step : repeat.end]
         # A leaf goes too if each step has its own. One that the last step uses must stay.
-        staying = {self.shown(x) for box in results[loop.last_step : loop.end] for x in box.sources}
-        for box, twin in list(twins.items()):
-            for mine, its in zip(box.operands, twin.operands):
-                if isinstance(mine, Box) and isinstance(its, Box):
-                    mine, its = self.shown(mine), self.shown(its)
-                    if not (mine.operands or its.operands or mine in staying):
-                        twins.setdefault(mine, its)
+        staying = {self.shown(x) for call in step for x in call.inputs}
+        for call, twin in zip(calls[repeat.start : repeat.last_step], itertools.cycle(step)):
+            twins.update(pair for pair in zip(call.outputs, twin.outputs) if has_box(pair[0]))
+            for mine, its in zip(call.inputs, twin.inputs):
+                if mine.call or its.call or self.shown(mine) in staying:
+                    continue
+                if has_box(mine) and has_box(its):
+                    twins.setdefault(self.shown(mine), self.shown(its))
         return twins
 
     def cut_to(self, count: int) -> Outline:
         """The `count` boxes nearest the result, a few that matter more, and one for the rest."""
-        sources: dict[Box, list[Box]] = {}
+        sources: dict[Variable, list[Variable]] = {}
         for source, box in self.edges:
-            if source is not self.rest:
+            if source is not REST:
                 sources.setdefault(box, []).append(source)
         nearest = [self.boxes[-1]]
         for box in nearest:  # the list grows as we walk it
-            new = [
-                source for source in sources.get(box, [])[:_MOST_OPERANDS] if source not in nearest
-            ]
+            new = [x for x in sources.get(box, [])[:_MOST_OPERANDS] if x not in nearest]
             nearest += new[: count - len(nearest)]
 
-        faulty = [self.shown(box) for box in (*self.boxes, *self.stand_ins) if box.fault]
-        leaves = (box for box in self.boxes if not box.operands)
-        parameters = [box for box in leaves if box.tensor.requires_grad and box.tensor.name]
-        kept = {*nearest, *faulty[:2], *parameters[:_MOST_PARAMETERS]} - {self.rest}
+        faulty = [self.shown(x) for x in (*self.boxes, *self.stand_ins) if x in self.whole.faults]
+        parameters = [x for x in self.boxes if not x.call and x.is_tracked and x.name]
+        kept = {*nearest, *faulty[:2], *parameters[:_MOST_PARAMETERS]} - {REST}
         if len(kept) == len(self.boxes):
             return self
-        rest = Box(Tensor(0.0), size=0)
-        outline = self._merged({box: rest for box in self.boxes if box not in kept})
+        outline = self._merged({x: REST for x in self.boxes if x not in kept and x is not REST})
         # An arrow into the rest is clutter, unless it is all that ties a box to the picture.
-        tied = {rest, *nearest}
-        edges = [(a, b) for a, b in outline.edges if not (b is rest and a in tied)]
-        return replace(outline, boxes=[rest, *outline.boxes], edges=edges, rest=rest)
+        tied = {REST, *nearest}
+        edges = [(a, b) for a, b in outline.edges if not (b is REST and a in tied)]
+        return replace(outline, boxes=list(dict.fromkeys([REST, *outline.boxes])), edges=edges)
