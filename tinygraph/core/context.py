@@ -20,12 +20,13 @@ class ScopeKind(enum.Enum):
 class Scope:
     """One stretch of a program that a reader would take as a single step."""
 
-    __slots__ = ("kind", "parent", "source")
+    __slots__ = ("kind", "parent", "returned", "source")
 
     def __init__(self, kind: ScopeKind, source: Callable[..., Any]) -> None:
         self.kind = kind
         self.source = source  # a function or a class: a Module that kept a result would be a cycle
         self.parent: Scope | None = SCOPE.get()
+        self.returned: int | None = None  # the serial of its result, if that was a Tensor
 
     @property
     def label(self) -> str:
@@ -42,9 +43,11 @@ class Scope:
         """Call `function` inside this scope."""
         token = SCOPE.set(self)
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         finally:
             SCOPE.reset(token)
+        self.returned = getattr(result, "serial", None)
+        return result
 
 
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)  # off inside `no_grad`
