@@ -83,6 +83,20 @@ def test_numbered_names_avoid_the_users_own():
     assert Chart(np.sin(leaf(1.0, "t₁"))).titles == {"t₁", "t₂ = sin(t₁)"}
 
 
+def test_tensors_that_share_a_name_are_numbered():
+    assert Chart(leaf(1.0, "w") * leaf(2.0, "w")).titles == {"w₁", "w₂", "t₁ = w₁ × w₂"}
+
+
+def test_an_index_is_written_between_its_brackets():
+    x = leaf([3.0, 1.0], "x")
+    assert Chart(x[[1, 0]][x > 2]).titles == {"x", "t₁ = x[[1, 0]]", "t₂ = t₁[[True, False]]"}
+
+
+def test_each_output_of_a_call_that_is_used_has_a_box():
+    u, s, _ = np.linalg.svd(leaf([[2.0, 1.0], [0.0, 3.0]], "A"))
+    assert Chart(u * s).titles == {"A", "t₁ = svd(A)[0]", "t₂ = svd(A)[1]", "t₃ = t₁ × t₂"}
+
+
 def test_a_users_primitive_does_not_borrow_our_notation():
     @tg.primitive
     def add(x):
@@ -137,6 +151,20 @@ def test_modules_are_frames_that_collapse():
     assert layers.cards_saying("3 operations") == ["t₁ = Dense(x, v, γ)", "t₂ = Dense(t₁, w, θ)"]
     assert one.frames == [] and one.arrows == {(name, "t₁") for name in "xvγwθ"}
     assert value(one.row("t₁", "value")) == pytest.approx(output.item(), rel=1e-3)
+
+
+def test_what_leaves_a_collapsed_module_does_not_pass_for_its_result():
+    class Keeping(nn.Module):
+        def forward(self, x):
+            self.kept = np.exp(x)
+            return np.sin(self.kept)
+
+    module = Keeping()
+    chart = Chart(module(leaf(0.0, "x")) + module.kept, collapse=True)
+    assert chart.titles == {"x", "t₁ = part of Keeping(x)", "t₂ = Keeping(x)", "t₃ = t₂ + t₁"}
+    assert chart.row("t₁", "value") == "1"
+    kept_alone = Chart(module.kept, collapse=True)
+    assert kept_alone.titles == {"x", "t₁ = part of Keeping(x)"}
 
 
 def chain(x, steps):

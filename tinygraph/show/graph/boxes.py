@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,10 +22,6 @@ def has_box(x: Variable) -> bool:
     return x.tensor is not None or (x.call is None and x.shape != ())
 
 
-def operands(x: Variable) -> Sequence[Variable]:
-    return x.call.inputs if x.call else ()
-
-
 def gradient(x: Variable) -> Value:
     return None if x.tensor is None else x.tensor.grad
 
@@ -42,6 +37,7 @@ class Boxes:
     def __init__(self, trace: Trace) -> None:
         self.calls, self.result = trace.calls, trace.outputs[0]
         self.sizes: dict[Variable, int] = {}  # how many calls are collapsed into a box
+        self.parts: set[Variable] = set()  # that leave a collapsed call, but are not its result
         arrays: dict[object, Variable] = {}
 
         def merged(x: Variable) -> Variable:
@@ -55,9 +51,10 @@ class Boxes:
                 index = filled(call.options["index"], [x.value for x in call.inputs[1:]])
                 call.inputs, call.options = call.inputs[:1], {**call.options, "index": index}
             call.inputs = [x if x.call else merged(x) for x in call.inputs]
-        self.faults = _faults(trace, self.in_order())
+        self.order = self._in_order()
+        self.faults = _faults(trace, self.order)
 
-    def in_order(self) -> list[Variable]:
+    def _in_order(self) -> list[Variable]:
         """Each box comes after its operands, and the result is last."""
         used = dict.fromkeys(x for call in self.calls for x in (*call.inputs, *call.outputs))
         return [*filter(has_box, used)] or [self.result]
@@ -85,9 +82,13 @@ class Boxes:
             outputs = [y for y in made if last_use.get(y) not in inside]
             calls.append(Call(primitive(scope.source), inputs, {}, outputs, scope.parent))
             self.sizes |= dict.fromkeys(outputs, len(inside))
+            self.parts |= {
+                y for y in outputs if getattr(y.tensor, "serial", None) != scope.returned
+            }
             if faults := [self.faults.pop(y) for y in made if y in self.faults]:
                 self.faults[outputs[-1]] = faults[0]
         self.calls = calls
+        self.order = self._in_order()
 
 
 def _faults(trace: Trace, boxes: list[Variable]) -> dict[Variable, str]:

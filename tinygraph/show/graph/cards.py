@@ -56,7 +56,7 @@ def formula(box: Variable, call: Call, name_of: Callable[[Variable], str]) -> st
         if key != "shape" and value is not None and value is not False
     ]
     names += [shortened(", ".join(settings))] if settings else []
-    which = f"[{call.outputs.index(box)}]" if len(call.outputs) > 1 else ""
+    which = f"[{call.outputs.index(box)}]" if call.op.outputs > 1 else ""
     return f"{shortened(call.op.name.lstrip('_'))}({', '.join(names)}){which}"
 
 

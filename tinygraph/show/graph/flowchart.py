@@ -87,7 +87,8 @@ class Flowchart:
             return table([[cell(lines(words))]], border=1, style="dashed", cellpadding=8)
         title, size = self.names[box], self.outline.whole.sizes.get(box)
         if box.call:
-            title += f" = {cards.formula(box, box.call, self._operand_name)}"
+            title += " = part of " if box in self.outline.whole.parts else " = "
+            title += cards.formula(box, box.call, self._operand_name)
         return cards.card(box, title, self._role(box), size, self.counts[box], faults)
 
     def _legend(self) -> str:

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from tinygraph.show.graph.boxes import Boxes, has_box, operands
+from tinygraph.show.graph.boxes import Boxes, has_box
 from tinygraph.trace.program import Variable
 from tinygraph.trace.repeats import Repeat, find_repeats
 
@@ -26,9 +26,8 @@ class Outline:
 
     @classmethod
     def of(cls, whole: Boxes) -> Outline:
-        boxes = whole.in_order()
-        edges = dict.fromkeys((x, box) for box in boxes for x in operands(box) if has_box(x))
-        return cls(whole, boxes, list(edges))
+        uses = ((x, box) for box in whole.order if box.call for x in box.call.inputs if has_box(x))
+        return cls(whole, whole.order, list(dict.fromkeys(uses)))
 
     def shown(self, box: Variable) -> Variable:
         return self.stand_ins.get(box, box)
