@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygraph.core.primitive import Primitive
 from tinygraph.trace.program import Call
 
 _LONGEST_STEP = 128  # calls
@@ -50,14 +49,21 @@ def find_repeats(calls: Sequence[Call]) -> list[Repeat]:
     return repeats
 
 
+def _operation(call: Call) -> object:
+    """The primitive, and if it has several outputs, which of them are used."""
+    if len(call.outputs) == 1:
+        return call.op
+    return call.op, *(y.tensor is None for y in call.outputs)
+
+
 class _Search:
-    """The calls as arrays: a code for each primitive, and where its inputs were made."""
+    """The calls as arrays: a code for each operation, and where its inputs were made."""
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self.calls = calls
         position: dict[Call | None, int] = {call: i for i, call in enumerate(calls)}
-        codes: dict[Primitive, int] = {}
-        self.operations = np.array([codes.setdefault(call.op, len(codes)) for call in calls])
+        codes: dict[object, int] = {}
+        self.operations = np.array([codes.setdefault(_operation(call), len(codes)) for call in calls])
         self.wiring = np.full((_SLOTS, len(calls)), _NUMBER)
         for i, call in enumerate(calls):
             for slot, x in enumerate(call.inputs[:_SLOTS]):

@@ -228,6 +228,19 @@ def test_a_deep_network_folds_by_layer():
     assert sorted(chart.cards_saying("one of 200")) == ["w200", "θ200"]
 
 
+def test_a_last_step_that_uses_fewer_outputs_is_drawn_apart():
+    class Cell(nn.Module):
+        def forward(self, h, c):
+            c = c + np.sin(h)
+            return np.tanh(c), c
+
+    cell, h, c = Cell(), leaf(0.5, "h"), leaf(0.1, "c")
+    for _ in range(300):
+        h, c = cell(h, c)
+    chart = Chart(h, collapse=True)
+    assert chart.frames == ["× 299"] and len(chart.nodes) == 5
+
+
 def test_like_operations_wired_at_random_are_not_a_loop():
     rng, nodes = np.random.default_rng(0), [leaf(1.0)]
     for _ in range(3000):

@@ -36,7 +36,7 @@ class Boxes:
 
     def __init__(self, trace: Trace) -> None:
         self.calls, self.result = trace.calls, trace.outputs[0]
-        self.sizes: dict[Variable, int] = {}  # how many calls are collapsed into a box
+        self.sizes: dict[Call, int] = {}  # for a collapsed module call, how many calls it made
         self.parts: set[Variable] = set()  # that leave a collapsed call, but are not its result
         arrays: dict[object, Variable] = {}
 
@@ -81,14 +81,16 @@ class Boxes:
             inputs = [*filter(has_box, dict.fromkeys(read))]
             outputs = [y for y in made if last_use.get(y) not in inside]
             calls.append(Call(primitive(scope.source), inputs, {}, outputs, scope.parent))
-            self.sizes |= dict.fromkeys(outputs, len(inside))
-            self.parts |= {
-                y for y in outputs if getattr(y.tensor, "serial", None) != scope.returned
-            }
+            self.sizes[calls[-1]] = len(inside)
+            self.parts |= {y for y in outputs if not _is_result(y, scope)}
             if faults := [self.faults.pop(y) for y in made if y in self.faults]:
                 self.faults[outputs[-1]] = faults[0]
         self.calls = calls
         self.order = self._in_order()
+
+
+def _is_result(x: Variable, scope: Scope) -> bool:
+    return x.tensor is not None and x.tensor.serial == scope.returned
 
 
 def _faults(trace: Trace, boxes: list[Variable]) -> dict[Variable, str]:

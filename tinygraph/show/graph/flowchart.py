@@ -85,8 +85,9 @@ class Flowchart:
             words += [text("not shown", 11, palette.MUTED)]
             words += [text(fault, 11, palette.VERMILION, bold=True) for fault in faults]
             return table([[cell(lines(words))]], border=1, style="dashed", cellpadding=8)
-        title, size = self.names[box], self.outline.whole.sizes.get(box)
+        title, size = self.names[box], None
         if box.call:
+            size = self.outline.whole.sizes.get(box.call)
             title += " = part of " if box in self.outline.whole.parts else " = "
             title += cards.formula(box, box.call, self._operand_name)
         return cards.card(box, title, self._role(box), size, self.counts[box], faults)
@@ -103,7 +104,7 @@ class Flowchart:
         if outline.repeats:
             notes.append("× n: a step that runs n times, drawn once with its last values.")
             notes.append("′ marks a tensor of another step. Dashed arrows lead to a later step.")
-        if any(box in outline.whole.sizes for box in outline.boxes):
+        if any(box.call in outline.whole.sizes for box in outline.boxes):
             notes.append("A box that counts its operations is a whole module call, collapsed.")
         if REST in self.position:
             total = self.counts.total()

@@ -36,8 +36,8 @@ class Outline:
         """How many tensors each box stands for, its own included."""
         counts = Counter(box for box in self.boxes if box is not REST)
         counts.update(self.stand_ins.values())
-        for box, size in self.whole.sizes.items():
-            counts[self.shown(box)] += size - 1
+        for call, size in self.whole.sizes.items():
+            counts[self.shown(call.outputs[-1])] += size - len(call.outputs)
         return counts
 
     def _merged(self, stand_ins: dict[Variable, Variable]) -> Outline:
