@@ -17,16 +17,18 @@ class ScopeKind(enum.Enum):
     PASS = "one pass of a loop"
 
 
+MODULE, FUNCTION, PASS = ScopeKind  # as members they are slow to look up
+
+
 class Scope:
     """One stretch of a program that a reader would take as a single step."""
 
     __slots__ = ("kind", "parent", "returned", "source")
 
-    def __init__(self, kind: ScopeKind, source: Callable[..., Any]) -> None:
-        self.kind = kind
-        self.source = source  # a function or a class: a Module that kept a result would be a cycle
-        self.parent: Scope | None = SCOPE.get()
-        self.returned: int | None = None  # the serial of its result, if that was a Tensor
+    kind: ScopeKind
+    source: Callable[..., Any]  # a function or a class: a Module that kept a result is a cycle
+    parent: Scope | None
+    returned: int | None  # the serial of its result, if that was a Tensor
 
     @property
     def label(self) -> str:
@@ -39,19 +41,28 @@ class Scope:
             path.append(path[-1].parent)
         return path[::-1]
 
-    def call(self, function: Callable[..., T], args: Any, kwargs: dict[str, Any]) -> T:
-        """Call `function` inside this scope."""
-        token = SCOPE.set(self)
-        try:
-            result = function(*args, **kwargs)
-        finally:
-            SCOPE.reset(token)
-        self.returned = getattr(result, "serial", None)
-        return result
-
 
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)  # off inside `no_grad`
 SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+# While a run is recorded, this is called as recorder(operand, op, inputs, options) in place of
+# operand.apply(op, inputs, options).
+RECORDER: ContextVar[Callable[..., Any] | None] = ContextVar("recorder", default=None)
+
+
+def in_scope(
+    kind: ScopeKind, source: Any, function: Callable[..., T], args: Any, kwargs: dict[str, Any]
+) -> T:
+    """Call `function` inside a new scope."""
+    scope = Scope()
+    scope.kind, scope.source, scope.parent, scope.returned = kind, source, SCOPE.get(), None
+    token = SCOPE.set(scope)
+    try:
+        result = function(*args, **kwargs)
+        scope.returned = getattr(result, "serial", None)
+        return result
+    finally:
+        SCOPE.reset(token)
 
 
 @contextmanager

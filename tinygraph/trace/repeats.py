@@ -63,7 +63,9 @@ class _Search:
         self.calls = calls
         position: dict[Call | None, int] = {call: i for i, call in enumerate(calls)}
         codes: dict[object, int] = {}
-        self.operations = np.array([codes.setdefault(_operation(call), len(codes)) for call in calls])
+        self.operations = np.array(
+            [codes.setdefault(_operation(call), len(codes)) for call in calls]
+        )
         self.wiring = np.full((_SLOTS, len(calls)), _NUMBER)
         for i, call in enumerate(calls):
             for slot, x in enumerate(call.inputs[:_SLOTS]):
