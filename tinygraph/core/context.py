@@ -23,15 +23,23 @@ MODULE, FUNCTION, PASS = ScopeKind  # as members they are slow to look up
 class Scope:
     """One stretch of a program that a reader would take as a single step."""
 
-    __slots__ = ("kind", "parent", "source")
+    __slots__ = ("kind", "parent", "returned", "source")
 
     kind: ScopeKind
     source: Callable[..., Any]  # a function or a class: a Module that kept a result is a cycle
     parent: Scope | None
+    returned: int | None  # the serial of its result, if that was a Tensor
 
     @property
     def label(self) -> str:
         return self.source.__name__
+
+    def path(self) -> list[Scope]:
+        """The scopes around this one, outermost first, and then itself."""
+        path = [self]
+        while path[-1].parent:
+            path.append(path[-1].parent)
+        return path[::-1]
 
 
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)  # off inside `no_grad`
@@ -47,10 +55,12 @@ def in_scope(
 ) -> T:
     """Call `function` inside a new scope."""
     scope = Scope()
-    scope.kind, scope.source, scope.parent = kind, source, SCOPE.get()
+    scope.kind, scope.source, scope.parent, scope.returned = kind, source, SCOPE.get(), None
     token = SCOPE.set(scope)
     try:
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        scope.returned = getattr(result, "serial", None)
+        return result
     finally:
         SCOPE.reset(token)
 

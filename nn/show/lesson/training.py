@@ -15,7 +15,8 @@ from nn.objective import Loss, Objective
 from nn.optimizers import Optimizer
 from nn.training.fit import fit
 from tinygraph.compiler import NotCompilable
-from tinygraph.tensor import TRACKING, setting, wrap
+from tinygraph.core.context import TRACKING, setting
+from tinygraph.tensor import wrap
 
 # Budgets for all of a lesson's training. They are counts, so one call always gives one page.
 _COMPILED_WORK = 2e9  # rows × epochs × (parameters + the overhead below)
@@ -27,7 +28,7 @@ _EPOCHS = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Training:
     """How each copy is trained."""
 
     examples: Examples
@@ -72,7 +73,7 @@ class Plan:
 
 def engine_for(net: MLP, loss: Loss, examples: Examples, optimizer: Optimizer) -> str:
     """Whether this training compiles, which decides how much of it a lesson can afford."""
-    trial = Plan(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
+    trial = Training(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
     try:
         next(trial.run(net, loss, "compiled", [1]))
     except NotCompilable:

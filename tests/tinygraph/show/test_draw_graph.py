@@ -83,6 +83,20 @@ def test_numbered_names_avoid_the_users_own():
     assert Chart(np.sin(leaf(1.0, "t₁"))).titles == {"t₁", "t₂ = sin(t₁)"}
 
 
+def test_tensors_that_share_a_name_are_numbered():
+    assert Chart(leaf(1.0, "w") * leaf(2.0, "w")).titles == {"w₁", "w₂", "t₁ = w₁ × w₂"}
+
+
+def test_an_index_is_written_between_its_brackets():
+    x = leaf([3.0, 1.0], "x")
+    assert Chart(x[[1, 0]][x > 2]).titles == {"x", "t₁ = x[[1, 0]]", "t₂ = t₁[[True, False]]"}
+
+
+def test_each_output_of_a_call_that_is_used_has_a_box():
+    u, s, _ = np.linalg.svd(leaf([[2.0, 1.0], [0.0, 3.0]], "A"))
+    assert Chart(u * s).titles == {"A", "t₁ = svd(A)[0]", "t₂ = svd(A)[1]", "t₃ = t₁ × t₂"}
+
+
 def test_a_users_primitive_does_not_borrow_our_notation():
     @tg.primitive
     def add(x):
@@ -137,6 +151,20 @@ def test_modules_are_frames_that_collapse():
     assert layers.cards_saying("3 operations") == ["t₁ = Dense(x, v, γ)", "t₂ = Dense(t₁, w, θ)"]
     assert one.frames == [] and one.arrows == {(name, "t₁") for name in "xvγwθ"}
     assert value(one.row("t₁", "value")) == pytest.approx(output.item(), rel=1e-3)
+
+
+def test_what_leaves_a_collapsed_module_does_not_pass_for_its_result():
+    class Keeping(nn.Module):
+        def forward(self, x):
+            self.kept = np.exp(x)
+            return np.sin(self.kept)
+
+    module = Keeping()
+    chart = Chart(module(leaf(0.0, "x")) + module.kept, collapse=True)
+    assert chart.titles == {"x", "t₁ = part of Keeping(x)", "t₂ = Keeping(x)", "t₃ = t₂ + t₁"}
+    assert chart.row("t₁", "value") == "1"
+    kept_alone = Chart(module.kept, collapse=True)
+    assert kept_alone.titles == {"x", "t₁ = part of Keeping(x)"}
 
 
 def chain(x, steps):
@@ -198,6 +226,19 @@ def test_a_deep_network_folds_by_layer():
     chart = Chart(nn.MLP([3] * 201, seed=0)(np.ones(3)))
     assert chart.frames == ["Dense", "MLP", "× 200"]
     assert sorted(chart.cards_saying("one of 200")) == ["w200", "θ200"]
+
+
+def test_a_last_step_that_uses_fewer_outputs_is_drawn_apart():
+    class Cell(nn.Module):
+        def forward(self, h, c):
+            c = c + np.sin(h)
+            return np.tanh(c), c
+
+    cell, h, c = Cell(), leaf(0.5, "h"), leaf(0.1, "c")
+    for _ in range(300):
+        h, c = cell(h, c)
+    chart = Chart(h, collapse=True)
+    assert chart.frames == ["× 299"] and len(chart.nodes) == 5
 
 
 def test_like_operations_wired_at_random_are_not_a_loop():
