@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -27,13 +28,13 @@ class NotTraceable(RuntimeError):
 class Variable:
     """An input of a trace, a constant, or an output of one of its calls."""
 
-    __slots__ = ("call", "dtype", "name", "shape", "tensor", "value")
+    __slots__ = ("_call", "dtype", "name", "shape", "tensor", "value")
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any], value: Value = None) -> None:
         self.shape, self.dtype = shape, dtype
         self.value = value  # an array or a Python number; None if it is not known yet
         self.tensor: Tensor | None = None  # that held it, if one did
-        self.call: Call | None = None  # that made it
+        self._call: weakref.ref[Call] | None = None  # weak, or arrays would outlive the trace
         self.name: str | None = None  # a label, and never a key
 
     @classmethod
@@ -41,6 +42,11 @@ class Variable:
         if isinstance(value, (int, float)):
             return cls((), np.dtype(type(value)), value)
         return cls(value.shape, value.dtype, value)
+
+    @property
+    def call(self) -> Call | None:
+        """The call that made it, if one in the trace did."""
+        return self._call() if self._call else None
 
     @property
     def ndim(self) -> int:
@@ -54,7 +60,7 @@ class Variable:
 class Call:
     """One use of a primitive."""
 
-    __slots__ = ("closures", "inputs", "line", "op", "options", "outputs", "scope")
+    __slots__ = ("__weakref__", "closures", "inputs", "line", "op", "options", "outputs", "scope")
 
     def __init__(
         self,
@@ -69,7 +75,7 @@ class Call:
         self.op, self.inputs, self.options, self.outputs = op, inputs, options, outputs
         self.scope, self.line, self.closures = scope, line, closures
         for output in outputs:
-            output.call = self
+            output._call = weakref.ref(self)
 
     @property
     def kind(self) -> Kind:
