@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from types import FunctionType
 from typing import Any, NoReturn, TypeAlias, TypeVar
@@ -99,6 +99,12 @@ class Operand:
     ) -> Value:
         """What to do about a NumPy call that REGISTRY does not cover."""
         raise NotImplementedError
+
+    def closures_for(
+        self, op: Any, inputs: Sequence[Value], options: dict[str, Any]
+    ) -> Sequence[Closure | None]:
+        """The closures that a Tensor keeps when this value is among a call's inputs."""
+        return op.rule(*inputs, **options)[1:]  # type: ignore[no-any-return]
 
     def may_hold_nan(self) -> bool:
         """True, unless this kind of value has numbers that show otherwise."""

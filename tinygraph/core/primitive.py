@@ -90,7 +90,7 @@ class Primitive:
         """
         for x in values:
             if isinstance(x, Operand):
-                return self.value(values, options), *self.rule(*values, **options)[1:]
+                return self.value(values, options), *x.closures_for(self, values, options)
         return self.rule(*values, **options) if options else self.rule(*values)
 
     def value(self, values: Sequence[Value], options: dict[str, Any]) -> Value:

@@ -58,11 +58,11 @@ class CustomPrimitive(Primitive):
         return wrap(self._held(output)) if options and type(output) is Tensor else output
 
     def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
+        if any(isinstance(x, Operand) for x in values):
+            return super().run(values, options)
         result = self.rule(*values, **options)
         if type(result) is not tuple:
             raise self._malformed()
-        if any(isinstance(x, Operand) for x in values):
-            return self.value(values, options), *result[1:]
         output = self._held(result[0])
         if self.kind is Kind.ELEMENTWISE:
             shape = np.broadcast_shapes(*map(np.shape, values))
