@@ -13,21 +13,20 @@ from nn.checks import choice
 from nn.objective import Objective
 from nn.optimizers import SGD, Rate
 from nn.show.algebra import example as s
-from nn.show.algebra.example import Example, agree
+from nn.show.algebra.example import Example, Quantity
 from nn.show.algebra.formulas import Check, Formulas
 from nn.show.algebra.notation import NOTATIONS, lettered
-from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
-from nn.show.algebra.tracing import is_elementwise
 from nn.show.subject import Subject, check_derivable
 from tinygraph.core.operand import Function
 from tinygraph.show.elision import tally
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.document import Derivation, Equation, Item, Section, Sentence
-from tinygraph.show.math.export import to_sympy
 from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.indices import is_elementwise
 from tinygraph.show.math.simplify import scaled
 from tinygraph.show.math.typeset import Math
+from tinygraph.show.numerals import rounded
 
 _MOST_UNITS = 6  # of a layer, to be worked in numbers
 _MOST_WEIGHTS = 24
@@ -61,7 +60,7 @@ def explain(
     subject = Subject.of(
         net, x, loss=loss, features=features, classes=classes, check=check_derivable
     )
-    style = choice("notation", notation, NOTATIONS)(len(subject.net.layers) - 1)
+    style = choice("notation", notation, NOTATIONS)
     if y is None:
         raise ValueError("y is missing: the error, and so every gradient, needs the target.")
     inputs, targets = subject.sample(x, y)
@@ -71,7 +70,7 @@ def explain(
         subject.net, objective.loss, checked.x[0], checked.y[0], layer_rates(lr, subject)
     )
     formulas = Formulas(subject.net, objective.loss, [example])
-    return NetworkDerivation(subject, Steps(formulas, style, _Literals(example)), example)
+    return NetworkDerivation(subject, Steps(style(formulas, _Literals(example))), example)
 
 
 def layer_rates(lr: Rate, subject: Subject) -> list[float]:
@@ -108,12 +107,14 @@ class NetworkDerivation(Derivation):
             for check in checks
             if check.symbol == s.BY_NET_INPUT
         )
-        self.agrees = all(agree(check.derived, check.autodiff) for check in checks)
+        self.agrees = all(check.agrees for check in checks)
         super().__init__([*self._sections(), Section("Check", self._verdict(checks))])
 
     @functools.cached_property
     def output_signal(self) -> Expr:
         """g_j in the SymPy symbols y, yhat and z. None if it depends on the other outputs."""
+        from tinygraph.show.math.export import to_sympy  # it loads SciPy
+
         error = self._steps.formulas.error
         if error.value is None or not is_elementwise(error.by_net_input):
             return None
@@ -154,26 +155,20 @@ class NetworkDerivation(Derivation):
         shape = "-".join(map(str, subject.net.sizes))
         encoded = ", as the estimator encodes them" if subject.estimator else ""
         items: list[Item] = [Sentence(f"The inputs and targets of the {shape} network{encoded}:")]
-        notation, last = self._steps.notation, self._steps.formulas.last
-        for i in self._units(-1):
-            value, label = t.number(first[s.INPUT][i, 0]), _label(subject.input_names, i)
-            items.append(Equation(notation.output(-1, i), value, remark=label))
-        # A loss may take more or fewer targets than there are outputs.
-        count = len(first[s.TARGET])
-        is_one_each = count == subject.net.sizes[-1]
-        targets = self._units(last) if is_one_each else list(range(count))
-        names = subject.output_names if is_one_each else None
-        for j in targets:
-            value, label = t.number(first[s.TARGET][j]), _label(names, j)
-            items.append(Equation(lettered("y", j), value, remark=label))
-        given = {
-            "inputs": (first[s.INPUT][:, 0], self._units(-1)),
-            "targets": (first[s.TARGET], targets),
-        }
-        for name, (values, shown) in given.items():
+        last = self._steps.formulas.last
+        inputs, targets = first[s.INPUT][:, 0], first[s.TARGET]
+        sources, units, names = self._units(-1), self._units(last), subject.output_names
+        if len(targets) != subject.net.sizes[-1]:  # a loss may take more or fewer
+            units, names = list(range(len(targets))), None
+        for i in sources:
+            name, label = self._steps.printer(0, i)(s.INPUT), _label(subject.input_names, i)
+            items.append(Equation(name, t.number(inputs[i]), remark=label))
+        for j in units:
+            items.append(Equation(lettered("y", j), t.number(targets[j]), remark=_label(names, j)))
+        for what, values, shown in (("inputs", inputs, sources), ("targets", targets, units)):
             if counts := tally(values, [shown]):
-                items.append(Sentence(f"Of the {values.size:,} {name}: {', '.join(counts)}."))
-        if self._example.other_leaves:
+                items.append(Sentence(f"Of the {values.size:,} {what}: {', '.join(counts)}."))
+        if self._example.run.other_leaves:
             items.append(
                 Sentence(
                     "The loss or an activation has tracked Tensors of its own. They are taken as "
@@ -188,26 +183,21 @@ class NetworkDerivation(Derivation):
             return [
                 Sentence(
                     "✓ Every formula gives autodiff's numbers, for every unit and parameter. The "
-                    f"largest difference is {t.digits(float(f'{gap:.1g}'))}."
+                    f"largest difference is {rounded(float(f'{gap:.1g}'))}."
                 )
             ]
-        items: list[Item] = [
-            Sentence(
-                "Some formulas do not give autodiff's numbers here. Look for a value that is not "
-                "finite, a unit so saturated that rounding took over, or code that is random."
-            )
-        ]
-        for check in checks:
-            if not agree(check.derived, check.autodiff):
-                items.append(self._difference(check))
-        return items
+        advice = Sentence(
+            "Some formulas do not give autodiff's numbers here. Look for a value that is not "
+            "finite, a unit so saturated that rounding took over, or code that is random."
+        )
+        return [advice, *(self._difference(check) for check in checks if not check.agrees)]
 
     def _difference(self, check: Check) -> Sentence:
         derived, autodiff = np.broadcast_arrays(check.derived, check.autodiff)
         with np.errstate(all="ignore"):
             worst = np.abs(derived - autodiff).argmax()
         what = f"In the {self._steps.layer_name(check.layer)}, {_MEANINGS[check.symbol]}"
-        by_formula, by_autodiff = (t.digits(x.flat[worst]) for x in (derived, autodiff))
+        by_formula, by_autodiff = (rounded(x.flat[worst]) for x in (derived, autodiff))
         return Sentence(f"{what} is {by_formula} by formula and {by_autodiff} by autodiff.")
 
 

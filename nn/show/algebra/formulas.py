@@ -15,15 +15,17 @@ import tinygraph as tg
 from nn.layers import MLP, Dense
 from nn.objective import Loss
 from nn.show.algebra import example as s
-from nn.show.algebra.example import Example, agree, of_units
-from nn.show.algebra.tracing import INPUTS, UNITS, Trace, pulled_back, total, traced
+from nn.show.algebra.example import INPUTS, UNITS, Example, agree, of_units
+from nn.show.algebra.running import holding, in_cases, pulled_back, with_letters
 from nn.show.units import shown_units
 from tinygraph.core.operand import Function, Value
-from tinygraph.show.known import known_name
-from tinygraph.show.math.expressions import Expr, name_of
-from tinygraph.show.math.simplify import folded, rewritten, shortest, simplified
-from tinygraph.tensor import unwrap
+from tinygraph.core.storage import unwrap
+from tinygraph.ops.activations import softmax_primitive
+from tinygraph.show.math.expressions import Expr, NoFormula, function_of, rewritten
+from tinygraph.show.math.indices import summed, total
+from tinygraph.show.math.simplify import folded, shortest, simplified
 
+_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", softmax_primitive: "categorical"}
 _MOST_TERMS = 6  # of a sum that is written out in numbers
 
 
@@ -38,7 +40,7 @@ class Affine:
 
 
 @dataclass(frozen=True)
-class Activation:
+class Nonlinearity:
     """A unit's output, and the gradient of its net input given that of the outputs."""
 
     output: Expr
@@ -64,6 +66,10 @@ class Check:
     symbol: Expr
     derived: Value
     autodiff: Value
+
+    @property
+    def agrees(self) -> bool:
+        return agree(self.derived, self.autodiff)
 
 
 class Formulas:
@@ -137,25 +143,24 @@ class Formulas:
         has_formula = False
         for as_in_book in (True, False):
             try:
-                value, by_output, directly = _loss(self.loss, examples[0], as_in_book)
+                parts = _loss(self.loss, self.net.layers[-1], examples[0], as_in_book)
             except Exception:  # a user's loss may fail on symbols in any way
                 continue
             has_formula = True
-            yield self._error(value, by_output, directly, examples)
+            yield self._error(parts, examples)
         if not has_formula:
             zero = sympy.S.Zero
             yield Error(None, s.BY_OUTPUT, zero, self.activations[-1].by_net_input)
             yield Error(None, zero, s.BY_NET_INPUT, s.BY_NET_INPUT)
 
-    def _error(
-        self, value: Expr, by_output: Expr, directly: Expr, examples: Sequence[Example]
-    ) -> Error:
+    def _error(self, parts: list[Expr], examples: Sequence[Example]) -> Error:
         activation, outputs = self.activations[-1], self.net.sizes[-1]
-        by_output, directly = (_by_name(part, activation.output) for part in (by_output, directly))
+        value, *gradients = parts
+        by_output, directly = (_by_name(part, activation.output) for part in gradients)
         chained = activation.by_net_input.xreplace({s.BY_OUTPUT: by_output}) + directly
         chained = rewritten(chained, _total_tidied)
         spread = rewritten(chained, _total_spread)
-        targets = total(s.TARGET, outputs)
+        targets = summed(s.TARGET, UNITS, outputs)
         sums_to_one = spread.has(targets) and all(
             agree(example.values(self.last, targets), np.ones(())) for example in examples
         )
@@ -176,29 +181,27 @@ def true_classes(targets: Value) -> list[int]:
 
 @functools.cache
 def _affine() -> Affine:
-    layer: Any = SimpleNamespace(inputs=2)  # any two lengths that differ tell the indices apart
+    def run() -> list[Expr]:
+        x = holding(s.INPUT, np.ones((1, 2)), None, INPUTS)
+        weight = holding(s.WEIGHT, np.ones((2, 2)), INPUTS, UNITS)
+        threshold = holding(s.THRESHOLD, np.ones(2), UNITS)
+        layer: Any = SimpleNamespace(inputs=2, weight=weight, threshold=threshold)
+        return pulled_back(Dense.net_input(layer, x), s.BY_NET_INPUT, x, weight, threshold)
 
-    def run(trace: Trace) -> list[Expr]:
-        x = trace.variable(s.INPUT, np.ones((1, 2)))
-        layer.weight = trace.variable(s.WEIGHT, np.ones((2, 3)))
-        layer.threshold = trace.variable(s.THRESHOLD, np.ones(3))
-        z = Dense.net_input(layer, x)
-        return pulled_back(z, s.BY_NET_INPUT, x, layer.weight, layer.threshold)
-
-    return Affine(*traced(run, {2: INPUTS, 3: UNITS}))
+    return Affine(*in_cases(run))
 
 
-def _activation(layer: Dense, net_input: Value) -> Activation:
-    def run(function: Function, trace: Trace) -> list[Expr]:
-        z = trace.variable(s.NET_INPUT, net_input[None])
+def _activation(layer: Dense, net_input: Value) -> Nonlinearity:
+    def run(function: Function) -> list[Expr]:
+        z = holding(s.NET_INPUT, net_input[None], None, UNITS)
         return pulled_back(function(z), s.BY_OUTPUT, z, name=s.OUTPUT)
 
-    axes = {layer.outputs: UNITS}
     try:
-        output, gradient = traced(functools.partial(run, layer.activate), axes, "κ")
+        found = in_cases(functools.partial(run, layer.activate))
     except Exception:  # a user's activation may fail on symbols in any way
-        output, gradient = traced(functools.partial(run, _sealed(layer)), axes, "κ")
-    return Activation(output, simplified(_by_name(gradient, output)))
+        found = in_cases(functools.partial(run, _sealed(layer)))
+    output, gradient = with_letters(found, "κ")
+    return Nonlinearity(output, simplified(_by_name(gradient, output)))
 
 
 def _sealed(layer: Dense) -> Function:
@@ -217,45 +220,45 @@ def _by_name(expr: Expr, output: Expr) -> Expr:
     return expr if output.is_Number else expr.xreplace({output: s.OUTPUT})
 
 
-def _loss(loss: Loss, example: Example, as_in_book: bool) -> list[Expr]:
+def _loss(loss: Loss, layer: Dense, example: Example, as_in_book: bool) -> list[Expr]:
     """The error, and its gradients by the output and by the net input as two separate variables.
 
     For accuracy, cross-entropy looks behind a sigmoid or softmax and works from the net input.
     A book writes it in terms of the output, as it does when it can't see what made that.
     """
-    values, real = example.layers[-1], example.prediction
-    outputs, squashing = len(values[s.OUTPUT]), known_name(getattr(real, "op", None))
-    if as_in_book and loss.is_ours and loss.net_input and squashing in ("sigmoid", "softmax"):
-        kind = loss.settings.get("kind") or ("binary" if squashing == "sigmoid" else "categorical")
-        loss = Loss(functools.partial(loss.function, kind=kind))
+    values, last = example.layers[-1], example.run.layers[-1]
+    kind = _KIND_AFTER.get(getattr(example.run.prediction, "op", None))
+    if as_in_book and loss.is_ours and loss.net_input and kind:
+        loss = Loss(functools.partial(loss.function, kind=loss.settings.get("kind") or kind))
+    if len(values[s.TARGET]) not in (1, len(values[s.OUTPUT])):
+        raise NoFormula("the targets are not one for each unit")
 
-    def run(trace: Trace) -> list[Expr]:
-        prediction = trace.variable(s.OUTPUT, values[s.OUTPUT][None])
-        z = trace.variable(s.NET_INPUT, values[s.NET_INPUT][None])
-        given = prediction
-        if not as_in_book and squashing in ("sigmoid", "softmax"):
-            given = example.activate(z)
-        target = z.another(s.TARGET, values[s.TARGET][None])
-        error = loss(given, target, prediction if example.is_linear else z)
-        return pulled_back(np.sum(error), sympy.S.One, prediction, z)
+    def run() -> list[Expr]:
+        output, z, target = (
+            holding(symbol, values[symbol][None], None, UNITS, tracked=symbol != s.TARGET)
+            for symbol in (s.OUTPUT, s.NET_INPUT, s.TARGET)
+        )
+        prediction = layer.activate(z) if kind and not as_in_book else output
+        error = loss(prediction, target, output if last.output is last.net_input else z)
+        return pulled_back(np.sum(error), sympy.S.One, output, z)
 
-    parts = traced(run, {outputs: UNITS})
+    parts = with_letters(in_cases(run), "c")
     return [rewritten(part, _without_guard) for part in parts] if as_in_book else parts
 
 
 def _without_guard(expr: Expr) -> Expr:
     """Leave out a case for one exact point, such as y = ŷ = 0, which only defines 0 ln 0."""
-    is_point = name_of(expr) == "bitwise_and" and all(name_of(x) == "equal" for x in expr.args)
+    is_point = [*map(function_of, (expr, *expr.args))] == [np.logical_and, np.equal, np.equal]
     return sympy.S.Zero if is_point and expr.has(s.OUTPUT) else folded(expr)
 
 
 def _total_tidied(expr: Expr) -> Expr:
-    return total(expr.args[0], **expr.head.options) if name_of(expr) == "total" else expr
+    return summed(expr.args[0], **expr.head.options) if function_of(expr) is total else expr
 
 
 def _total_spread(expr: Expr) -> Expr:
     """Σ(a + b) as Σa + Σb."""
-    if name_of(expr) != "total":
+    if function_of(expr) is not total:
         return expr
     terms = sympy.Add.make_args(expr.args[0])
-    return sympy.Add(*(total(term, **expr.head.options) for term in terms))
+    return sympy.Add(*(summed(term, **expr.head.options) for term in terms))

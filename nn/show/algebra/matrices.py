@@ -7,14 +7,15 @@ import sympy
 
 from nn.show.algebra import example as s
 from nn.show.algebra.notation import lettered
-from nn.show.algebra.tracing import is_elementwise
 from tinygraph.ops.matmul import matmul
 from tinygraph.show.math import typeset as t
-from tinygraph.show.math.arrays import ArrayPrinter, ArraySymbolic
 from tinygraph.show.math.document import Equation, Item, Sentence
 from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.indices import is_elementwise
+from tinygraph.show.math.notation import WholeArrays
+from tinygraph.show.math.printer import Printer
 from tinygraph.show.math.simplify import simplified
-from tinygraph.show.math.value import symbolic_closures
+from tinygraph.show.math.value import Symbolic
 
 
 def matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
@@ -22,9 +23,8 @@ def matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
     if not is_elementwise(by_net_input) or by_net_input == 0:
         return []
     values = {s.WEIGHT: np.ones((3, 2)), s.BY_NET_INPUT: np.ones(3), s.OUTPUT: np.ones(2)}
-    theta, delta, a = (ArraySymbolic(*pair) for pair in values.items())
-    by_a = symbolic_closures(matmul, [theta, a], {})[1]
-    assert by_a is not None
+    theta, delta, a = (Symbolic(*pair) for pair in values.items())
+    _, _, by_a = matmul.rule(theta, a)
     slope = simplified(by_net_input.xreplace({s.BY_OUTPUT: sympy.S.One}))
     names = {
         s.WEIGHT: lettered("Θ", layer=layer + 2),
@@ -32,7 +32,7 @@ def matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
         s.OUTPUT: lettered("a", layer=layer + 2),
         s.NET_INPUT: lettered("z", layer=layer + 2),
     }
-    write = ArrayPrinter(names, {**values, s.NET_INPUT: a.value})
+    write = Printer(WholeArrays(names, {**values, s.NET_INPUT: a.value}))
     return [
         Sentence("For the whole layer, with the bias column of ", names[s.WEIGHT], " left out:"),
         Equation(lettered("δ", layer=layer + 2), write(by_a(delta, delta).expr * slope)),
@@ -42,15 +42,14 @@ def matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
 def descent_step(layer: int) -> list[Item]:
     """What Δ is for. These are definitions: the derivative is all in Δ."""
     total, mean, theta = (lettered(letter, layer=layer + 1) for letter in "ΔDΘ")
-    m, equals = t.name("m"), t.operator("=")
+    m = t.name("m")
     penalty = t.multiplied([t.fraction(t.name("λ"), m), theta])
-    step = t.added([theta, t.multiplied([t.name("η"), mean])], [False, True])
+    step = t.subtracted(theta, t.multiplied([t.name("η"), mean]))
     return [
         Sentence(
             *("Over m examples ", total, " adds up, and "),
-            t.joined([mean, t.added([t.fraction(total, m), penalty])], equals),
+            t.related(mean, "=", t.added([t.fraction(total, m), penalty])),
             ", with no penalty in column 0. For one example and no penalty, ",
-            *(t.joined([mean, total], equals), ". Then "),
-            *(t.joined([theta, step], t.operator("←")), "."),
+            *(t.related(mean, "=", total), ". Then ", t.related(theta, "←", step), "."),
         )
     ]

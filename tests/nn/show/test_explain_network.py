@@ -204,6 +204,31 @@ def test_output_signal_is_plain_sympy():
     assert explained(sizes=(2, 3), output="softmax").output_signal is None
 
 
+@pytest.mark.parametrize("outputs", [2, 3, 4])
+def test_an_axis_is_the_units_by_where_it_came_from_and_not_by_its_length(outputs):
+    def of_its_own(p, t):
+        return np.sum((p[:, :1] - t[:, :1]) ** 2 * np.arange(3.0), axis=1)
+
+    def copied(p, t):
+        return np.sum(p * t * np.ones((3, 1)))
+
+    named, summed = (explained(loss, (2, outputs)) for loss in (of_its_own, copied))
+    assert named.agrees and "E_k = of_its_own(ŷ, y)" in str(named)
+    assert summed.agrees and "E_k = 3Σ_j ŷ_j y_j" in lines(summed)
+
+
+def test_primitives_of_one_name_keep_their_own_slopes():
+    def wave(k):
+        def rule(x):
+            return np.sin(k * np.asarray(x)), lambda g, y: g * k * np.cos(k * np.asarray(x))
+
+        return tg.primitive(rule, elementwise=True)
+
+    for k in (1, 2):
+        derivation = explained(hidden=wave(k))
+        assert derivation.agrees and "e_h = rule′(α_h − γ_h)Σ_j w_hj g_j" in lines(derivation)
+
+
 def test_one_derivation_does_not_leak_into_the_next():
     for outputs in (2, 5):
         assert explained(lambda p, t: np.max(p * t, axis=1), (2, outputs), range(outputs)).agrees

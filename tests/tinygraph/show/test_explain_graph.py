@@ -1,6 +1,7 @@
 """tg.explain: the chain rule for any graph."""
 
 import math
+import pickle
 import re
 from xml.etree import ElementTree
 
@@ -13,10 +14,10 @@ from running_cases import each, results, tracked, variables
 
 import nn
 import tinygraph as tg
-from tinygraph.backward import topological_order
-from tinygraph.show.math.arrays import ArraySymbolic
+from tinygraph.core.outputs import Bundle
 from tinygraph.show.math.expressions import evaluate
-from tinygraph.show.math.value import symbolic_closures
+from tinygraph.show.math.value import Symbolic
+from tinygraph.trace.program import Trace
 
 
 def leaf(value, name=None):
@@ -92,29 +93,53 @@ def test_every_function_is_explained_by_formulas_that_give_its_gradients(case):
     for root in roots:
         derivation = tg.explain(root)
         ElementTree.fromstring(f"<div>{derivation._repr_html_()}</div>")
-        for node in topological_order(root):
-            if node.inputs:
-                check_formulas(node)
+        for call in Trace.of(root).calls:
+            check_formulas(call)
 
 
-def check_formulas(node):
+def check_formulas(call):
     """Derive with one upstream gradient, and evaluate with another."""
-    g, y = sympy.symbols("g y")
-    inputs = [
-        ArraySymbolic(sympy.Symbol(f"x{i}"), x.data) if isinstance(x, tg.Tensor) else x
-        for i, x in enumerate(node.inputs)
-    ]
-    values = {x.expr: x.value for x in inputs if isinstance(x, ArraySymbolic)}
-    values.update({g: np.random.default_rng(1).normal(size=node.shape), y: node.data})
-    closures = symbolic_closures(node.op, inputs, node.options or {})
-    for x, derived, real in zip(node.inputs, closures, node.closures):
-        if real and getattr(x, "requires_grad", False):
-            share = derived(ArraySymbolic(g, np.ones(node.shape)), ArraySymbolic(y, node.data))
+    rng, values = np.random.default_rng(1), {}
+
+    def symbol(derived_at, evaluated_at):
+        x = Symbolic(sympy.Symbol(f"x{len(values)}"), derived_at)
+        values[x.expr] = evaluated_at
+        return x
+
+    def bundled(parts):
+        return Bundle(parts) if len(parts) > 1 else parts[0]
+
+    inputs = [x.value if x.tensor is None else symbol(x.value, x.value) for x in call.inputs]
+    g = [symbol(np.ones(x.shape), rng.normal(size=x.shape)) for x in call.outputs]
+    y = [symbol(x.value, x.value) for x in call.outputs]
+    closures = g[0].closures_for(call.op, inputs, call.options)
+    for x, derived, real in zip(call.inputs, closures, call.closures):
+        if real and x.is_tracked:
+            share = derived(bundled(g), bundled(y))
             with np.errstate(all="ignore"):
-                expected = real(values[g], node.data)
+                expected = real(*(bundled([values[x.expr] for x in part]) for part in (g, y)))
             known = ~np.isnan(expected)
             got = np.broadcast_to(evaluate(share.expr, values), np.shape(expected))
             assert_allclose(got[known], np.asarray(expected)[known], rtol=1e-6, atol=1e-9)
+
+
+def test_a_factorisation_is_one_step_with_several_outputs():
+    w, v = np.linalg.eigh(leaf([[2.0, 0.0], [0.0, 3.0]], "a"))
+    text = squeezed(tg.explain(w[0] + v[0, 1]))
+    assert "t₃ = eigh(t₂, UPLO=L)[0] = [2, 3]" in text
+    assert "∂L/∂t₂ = eigh_vjp(∂L/∂t₃, ∂L/∂t₄, t₂)" in text
+
+
+def test_the_legend_is_for_the_marks_used_and_not_for_names_that_look_like_them():
+    x = leaf([1.0, 2.0], "a @ b ⊗ f_vjp")
+    text = " ".join(str(tg.explain(np.sum(np.sin(x)))).split())
+    assert "Here ⊙ multiplies element by element." in text
+
+
+def test_a_derivation_can_be_pickled():
+    derivation = tg.explain(np.sum(leaf(np.ones((6, 2)), "x") / 2))
+    copy = pickle.loads(pickle.dumps(derivation))
+    assert (copy.text(), copy.latex()) == (derivation.text(), derivation.latex())
 
 
 def test_a_new_primitive_gets_its_own_formula():

@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
-from tinygraph.backward import ancestors, backpropagate, sweep
-from tinygraph.core.operand import Value
+from tinygraph.backward import backpropagate, topological_order, unbroadcast
+from tinygraph.core.absorbing import absorbing
+from tinygraph.core.guards import seed_for
+from tinygraph.core.operand import Closure, Value
+from tinygraph.core.outputs import Bundle
 from tinygraph.core.overflow import has_overflowed
-from tinygraph.show.as_computed import as_computed
+from tinygraph.core.primitive import Kind
 from tinygraph.show.math import typeset as t
-from tinygraph.show.math.arrays import (
-    ArrayPrinter,
-    ArraySymbolic,
-    array,
-    hidden_counts,
-    is_shown_whole,
-)
+from tinygraph.show.math.arrays import of_constant
 from tinygraph.show.math.document import WIDTH, Derivation, Equation, Item, Section, Sentence
-from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.entries import array, remark
+from tinygraph.show.math.notation import WholeArrays
+from tinygraph.show.math.printer import Mark, Printer
+from tinygraph.show.math.render import width
 from tinygraph.show.math.typeset import Binding, Math
-from tinygraph.show.math.value import symbolic_closures
-from tinygraph.tensor import Tensor, unwrap
+from tinygraph.show.math.value import Symbolic, head_of, with_index_filled
+from tinygraph.tensor import Tensor
+from tinygraph.trace.names import names_of
+from tinygraph.trace.program import Call, Trace, Variable
 
 MOST_NODES = 20_000
-_UPSTREAM, _OUTPUT = sympy.symbols("upstream output")
-_LEGEND = {
-    " @ ": "@ is the matrix product",
-    "⊙": "⊙ multiplies element by element",
-    "⊗": "⊗ is the outer product of two vectors",
-    "Σ_(ax": "Σ sums over the axes named, such as those that were broadcast",
-    "scatter(": "scatter adds values into an array of zeros",
-    "_vjp": "f_vjp(g, x) is what the closure of f returns",
-    "σ(": "σ is the sigmoid",
-}
 
 
 def explain(tensor: Tensor, seed: Value = None) -> Derivation:
@@ -65,217 +56,176 @@ def explain(tensor: Tensor, seed: Value = None) -> Derivation:
             f"explain needs a Tensor, such as a loss, not {type(tensor).__name__}. "
             "For a network, use nn.explain(net, x, y)."
         )
-    if not tensor.requires_grad:
-        raise ValueError(
-            "This Tensor does not depend on any Tensor with requires_grad=True (or it was made "
-            "under no_grad), so there is no gradient to explain."
-        )
-    tensor = as_computed(tensor)
-    start = np.ones(tensor.shape) if seed is None else np.asarray(seed)
-    if start.shape != tensor.shape:
-        raise ValueError(f"The seed has shape {start.shape}, but the result has {tensor.shape}.")
-    nodes = ancestors(tensor)
-    if len(nodes) > MOST_NODES:
-        raise ValueError(
-            f"The graph has {len(nodes):,} nodes, and explain takes at most {MOST_NODES:,}. "
-            "Explain one step of the loop, or write it with arrays: an array is one node."
-        )
-    graph = _Graph(nodes, start.astype(tensor.dtype))
-    return Derivation([Section("Forward", graph.forward()), Section("Backward", graph.backward())])
+    trace = Trace.of(tensor)
+    start = np.ones(trace.outputs[0].shape) if seed is None else seed
+    steps = _ChainRule(trace, seed_for(tensor, start))
+    forward, backward = list(steps.forward()), steps.backward()
+    return Derivation([Section("Forward", forward), Section("Backward", backward)])
 
 
-@dataclass(frozen=True)
-class _Share:
-    """What one consumer adds to a node's gradient, from the most general form to the value."""
+class _Share(NamedTuple):
+    """What one use adds to a variable's gradient, from the most general form to the value."""
 
-    chain: Math | None  # upstream gradient × local derivative, where both are numbers
+    chain: Math  # upstream gradient × local derivative, where both are numbers
     formula: Math
     in_numbers: Math
     value: Math
 
 
-class _Graph:
-    def __init__(self, nodes: list[Tensor], seed: Value) -> None:
-        self.nodes, self.names = nodes, _names(nodes)
-        self.gradients = backpropagate(nodes, seed)
-        root = nodes[-1]
-        self.result = self.names[id(root)] if root.ndim == 0 else t.name("L")
+class _ChainRule:
+    def __init__(self, trace: Trace, seed: Value) -> None:
+        self.calls, self.root, self.seed = trace.calls, trace.outputs[0], seed
+        assert self.root.tensor is not None
+        nodes: list[Any] = topological_order(self.root.tensor)
+        if len(nodes) > MOST_NODES:
+            raise ValueError(
+                f"The graph has {len(nodes):,} nodes, and explain takes at most {MOST_NODES:,}. "
+                "Explain one step of the loop, or write it with arrays: an array is one node."
+            )
+        found, variables = backpropagate(nodes, self.seed), trace.variables
+        self.gradients = {variables[node]: found[node] for node in nodes if node in variables}
+        self.has_overflowed = has_overflowed(nodes, self.seed)
+        used = (x for y in self.gradients for x in (*(_operands(y.call) if y.call else ()), y))
+        shown = [x for x in dict.fromkeys(used) if x.ndim or x.is_tracked or x.name]
+        self.names = {
+            x: t.name(stem) if number is None else t.indexed(t.name(stem), number)
+            for x, (stem, number) in names_of(shown, self.root).items()
+        }
+        self.result = t.name("L") if self.root.ndim else self.names[self.root]
 
-    def gradient_name(self, node: Tensor) -> Math:
-        return t.derivative(self.result, self.names[id(node)])
+    def _gradient_name(self, x: Variable) -> Math:
+        return t.derivative(self.result, self.names[x])
 
-    def _on_symbols(self, node: Tensor) -> tuple[list[Value], ArrayPrinter]:
-        """The node's inputs as symbols, and a printer that knows those and the node's own."""
-        names = {_UPSTREAM: self.gradient_name(node)}
-        values = {_UPSTREAM: self.gradients[node], _OUTPUT: node.current}
-        symbols: dict[int, Value] = {}
-        for x in node.inputs:
-            if id(x) in self.names and id(x) not in symbols:
-                symbol = sympy.Symbol(f"input{len(symbols)}")
-                names[symbol], values[symbol] = self.names[id(x)], unwrap(x)
-                symbols[id(x)] = ArraySymbolic(symbol, unwrap(x))
-        names[_OUTPUT] = self.names[id(node)]
-        return [symbols.get(id(x), unwrap(x)) for x in node.inputs], ArrayPrinter(names, values)
+    def _on_symbols(self, call: Call) -> tuple[list[Value], Any, Any, Printer[WholeArrays]]:
+        """The call's inputs, upstream gradient and output as symbols, and a printer for them."""
+        notation = WholeArrays({}, {})
 
-    def forward(self) -> list[Item]:
-        inputs = (x for node in self.nodes for x in (*node.inputs, node))
-        given = {id(x): x for x in inputs if id(x) in self.names and not getattr(x, "inputs", ())}
-        steps = [self._forward_step(node) for node in self.nodes if node.inputs]
-        values = [
-            Equation(self.names[key], array(unwrap(x)), remark=_remark(unwrap(x)))
-            for key, x in given.items()
+        def symbol(label: str, name: Math, value: Value) -> Symbolic:
+            x = Symbolic(sympy.Symbol(label), value)
+            notation.names[x.expr], notation.values[x.expr] = name, value
+            return x
+
+        g = [
+            symbol(f"upstream{i}", self._gradient_name(y), self.gradients[y])
+            if self.gradients.get(y) is not None
+            else None
+            for i, y in enumerate(call.outputs)
         ]
-        return [*values, *steps]
+        named = dict.fromkeys(x for x in _operands(call) if x in self.names)
+        symbols = {x: symbol(f"input{i}", self.names[x], x.value) for i, x in enumerate(named)}
+        y = [
+            symbol(f"output{i}", self.names[y], y.value) if y in self.names else y.value
+            for i, y in enumerate(call.outputs)
+        ]
+        inputs = [symbols.get(x, x.value) for x in call.inputs]
+        return inputs, _bundled(g), _bundled(y), Printer(notation)
 
-    def _forward_step(self, node: Any) -> Equation:
-        inputs, printer = self._on_symbols(node)
-        output = ArraySymbolic(_OUTPUT, node.current)
-        head = output.head(node.op, inputs, node.options or {}, node.current)
-        call = head(*map(output.expr_of, inputs))
-        sides = [printer(call)]
-        if all(np.ndim(x) == 0 for x in inputs):
-            sides.append(printer.with_numbers()(call))
-        return Equation(
-            self.names[id(node)], *sides, array(node.current), remark=_remark(node.current)
-        )
+    def forward(self) -> Iterator[Equation]:
+        for x, name in self.names.items():
+            if x.call is None:
+                yield _equation(name, value=x.value)
+        for call in self.calls:
+            given, _, _, write = self._on_symbols(call)
+            inputs, options = with_index_filled(call.op, given, call.options)
+            head = head_of(call.op, inputs, options, call.outputs[0].shape)
+            expr = head(*((x if isinstance(x, Symbolic) else of_constant(x)).expr for x in inputs))
+            sides = [write(expr)]
+            if not any(map(np.ndim, inputs)):
+                sides.append(write.with_numbers()(expr))
+            for i, y in enumerate(call.outputs):
+                if y in self.names:
+                    own = [t.row(*sides, t.words(f"[{i}]"))] if len(call.outputs) > 1 else sides
+                    yield _equation(self.names[y], *own, value=y.value)
 
     def backward(self) -> list[Item]:
-        root = self.nodes[-1]
-        shares: dict[int, list[_Share]] = defaultdict(list)
-        seed = self.gradients[root]
-        steps = [Equation(self.gradient_name(root), array(seed), remark=_remark(seed))]
-        for node in reversed(self.nodes):
-            if node is not root:
-                steps.append(self._backward_step(node, shares.pop(id(node), [])))
-            if node.inputs and self.gradients[node] is not None:
-                for key, share in self._shares(node).items():
-                    shares[key].append(share)
+        shares: dict[Variable, list[_Share]] = defaultdict(list)
+        for call in reversed(self.calls):
+            if any(self.gradients.get(y) is not None for y in call.outputs):
+                for x, share in self._shares(call):
+                    shares[x].append(share)
+        steps = [self._backward_step(x, shares[x]) for x in reversed(self.gradients)]
         return [self._introduction(steps), *steps]
 
     def _introduction(self, steps: list[Equation]) -> Sentence:
-        root = self.nodes[-1]
         parts: list[str | Math] = [
             "Each gradient is the upstream gradient times the local derivative, summed over the "
             "steps that use the node."
         ]
-        if root.ndim:
-            weighted = "" if np.all(self.gradients[root] == 1) else ", weighted by the seed"
-            parts += [" ", self.result, " is the sum of ", self.names[id(root)], f"{weighted}."]
-        if any(node.ndim for node in self.nodes):
+        if self.root.ndim:
+            weighted = "" if np.all(self.seed == 1) else ", weighted by the seed"
+            parts += [" ", self.result, " is the sum of ", self.names[self.root], f"{weighted}."]
+        if any(x.ndim for x in self.gradients):
             parts.append(
                 " For arrays that is a vector-Jacobian product, with the shape of its node, and "
                 "powers and division go element by element."
             )
-        if has_overflowed(self.nodes, self.gradients[root]):
+        if self.has_overflowed:
             parts.append(
                 " An overflow has reached the result, so a gradient that depends on the number "
                 "that was lost is NaN, whatever its formula gives."
             )
-        written = "".join(step.right[0].text for step in steps)
-        if legend := [meaning for mark, meaning in _LEGEND.items() if mark in written]:
+        used = {part.meaning for step in steps for part in step.right[0].walk()}
+        if legend := [mark for mark in Mark if mark in used]:
             parts.append(f" Here {'; '.join(legend)}.")
         return Sentence(*parts)
 
-    def _backward_step(self, node: Tensor, shares: list[_Share]) -> Equation:
-        name = self.gradient_name(node)
-        if not shares:
-            return Equation(name, t.number(0), remark=t.words("no gradient reaches it"))
-        sides = [t.added([share.formula for share in shares])]
-        if any(share.chain for share in shares):
-            sides.insert(0, t.added([share.chain or share.formula for share in shares]))
-        sides.append(t.added([share.in_numbers for share in shares]))
-        if len(shares) > 1:
-            sides.append(t.added([share.value for share in shares]))
-        gradient = self.gradients[node]
-        return Equation(name, *sides, array(gradient), remark=_remark(gradient))
+    def _backward_step(self, x: Variable, shares: list[_Share]) -> Equation:
+        if self.gradients[x] is None:
+            why = t.words("no gradient reaches it")
+            return Equation(self._gradient_name(x), t.number(0), remark=why)
+        sides = [t.added(terms) for terms in zip(*shares)]
+        sides = sides if len(shares) > 1 else sides[:-1]
+        return _equation(self._gradient_name(x), *sides, value=self.gradients[x])
 
-    def _shares(self, node: Any) -> dict[int, _Share]:
-        """What `node` hands to each of its inputs."""
-        inputs, printer = self._on_symbols(node)
-        closures = symbolic_closures(node.op, inputs, node.options or {})
-        upstream = self.gradients[node]
-        tracked = dict.fromkeys(
-            x for x in node.inputs if isinstance(x, Tensor) and x in self.gradients
-        )
-        step = [*tracked, node]
+    def _shares(self, call: Call) -> Iterator[tuple[Variable, _Share]]:
+        """What `call` hands to each of its inputs."""
+        inputs, g, y, write = self._on_symbols(call)
+        symbol = next(x for x in inputs if isinstance(x, Symbolic))
+        formulas = _handed_back(call, symbol.closures_for(call.op, inputs, call.options), g, y)
+        values = {x: share.value for x, share in formulas.items()}
+        if any(np.isnan(x).any() for x in values.values()) and call.kind is Kind.ELEMENTWISE:
+            masked = [closure and absorbing(closure) for closure in call.closures]
+            values = _handed_back(call, masked, g.value, y.value)
 
-        def hand_back(gradient: Value, closures: Any, output: Value, absorb: bool) -> Any:
-            def pullback(visited: Tensor) -> tuple[Any, Value]:
-                return closures if visited is node else (), output
-
-            with np.errstate(all="ignore"):
-                return sweep(step, gradient, pullback, absorb)
-
-        output = ArraySymbolic(_OUTPUT, node.current)
-        symbolic = hand_back(ArraySymbolic(_UPSTREAM, upstream), closures, output, absorb=False)
-        numbers = {x: symbolic[x].value for x in tracked if symbolic[x] is not None}
-        if any(np.isnan(value).any() for value in numbers.values()):
-            numbers = hand_back(upstream, node.closures, node.current, absorb=True)
-
-        shares = {}
-        for x in tracked:
-            if symbolic[x] is None:
+        (output, *others) = call.outputs
+        for x, share in formulas.items():
+            value = array(values[x])
+            if x.ndim or output.ndim or others:
+                formula, in_numbers = write(share.expr), write.with_numbers()(share.expr)
+                fits = width(in_numbers) < WIDTH - 10  # or else they are best read where they arose
+                yield x, _Share(formula, formula, in_numbers if fits else value, value)
                 continue
-            if node.ndim == x.ndim == 0:
-                slope = hand_back(np.ones((), node.dtype), node.closures, node.current, False)[x]
-                local = symbolic[x].expr.xreplace({_UPSTREAM: sympy.S.One})
-                shares[id(x)] = self._scalar_share(node, x, printer(local), slope, numbers[x])
-            else:
-                shares[id(x)] = _array_share(symbolic[x].expr, printer, numbers[x])
-        return shares
-
-    def _scalar_share(
-        self, node: Tensor, x: Tensor, local: Math, slope: Value, value: Value
-    ) -> _Share:
-        upstream, link = (
-            self.gradient_name(node),
-            t.derivative(self.names[id(node)], self.names[id(x)]),
-        )
-        return _Share(
-            None if node is self.nodes[-1] else t.multiplied([upstream, link], "·"),
-            t.multiplied([upstream, local.within(Binding.PRODUCT)], "·"),
-            t.multiplied([array(self.gradients[node]), array(slope)], "×"),
-            array(value),
-        )
+            upstream, link = write(g.expr), t.derivative(self.names[output], self.names[x])
+            local = write(share.expr.xreplace({g.expr: sympy.S.One})).within(Binding.PRODUCT)
+            slope = _handed_back(call, call.closures, np.ones((), output.dtype), output.value)[x]
+            formula = t.multiplied([upstream, local], t.DOT)
+            chain = formula if output is self.root else t.multiplied([upstream, link], t.DOT)
+            in_numbers = t.multiplied([array(g.value), array(slope)], t.CROSS)
+            yield x, _Share(chain, formula, in_numbers, value)
 
 
-def _array_share(expr: Expr, printer: ArrayPrinter, value: Value) -> _Share:
-    in_numbers = printer.with_numbers()(expr)
-    fits = len(in_numbers.text) < WIDTH - 10  # or else the numbers are best read where they arose
-    return _Share(None, printer(expr), in_numbers if fits else array(value), array(value))
+def _operands(call: Call) -> Sequence[Variable]:
+    """A call's inputs, apart from index arrays, which a formula writes out."""
+    return call.inputs[:1] if call.op.takes_indices else call.inputs
 
 
-def _remark(value: Value) -> Math | None:
-    if np.ndim(value) <= 1 and is_shown_whole(value):
-        return None
-    return t.words("; ".join([f"shape {value.shape}", *hidden_counts(value)]))
+def _bundled(parts: Sequence[Value]) -> Value:
+    """A call's outputs, or their gradients, as its closures take them."""
+    return Bundle(parts) if len(parts) > 1 else parts[0]
 
 
-def _names(nodes: list[Tensor]) -> dict[int, Math]:
-    """A different name for each node and each constant, but for plain numbers."""
-    named: dict[int, Any] = {}
-    for node in nodes:
-        for x in (*node.inputs, node):
-            if np.ndim(x) or getattr(x, "requires_grad", False) or getattr(x, "name", None):
-                named.setdefault(id(x), x)
+def _handed_back(
+    call: Call, closures: Sequence[Closure | None], g: Value, y: Value
+) -> dict[Variable, Value]:
+    """One step of the chain rule: each tracked input's share of the gradient."""
+    shares: dict[Variable, Value] = {}
+    with np.errstate(all="ignore"):
+        for x, closure in zip(call.inputs, closures):
+            if closure and x.is_tracked:
+                share = unbroadcast(closure(g, y), x, call)  # type: ignore[arg-type]
+                shares[x] = shares[x] + share if x in shares else share
+    return shares
 
-    own = {key: str(x.name) for key, x in named.items() if getattr(x, "name", None)}
-    root, taken = nodes[-1], set(own.values())
-    if root.ndim:
-        taken.add("L")  # it stands for the sum
-    elif id(root) not in own and "L" not in taken:
-        own[id(root)] = "L"
-    uses = Counter([*own.values(), *["L"] * bool(root.ndim)])
-    numbers: dict[str, Any] = defaultdict(lambda: itertools.count(1))
 
-    def numbered(letter: str) -> Math:
-        candidates = (t.indexed(t.name(letter), n) for n in numbers[letter])
-        return next(name for name in candidates if name.text not in taken)
-
-    def name(key: int, x: Value) -> Math:
-        if key in own:
-            return t.name(own[key]) if uses[own[key]] == 1 else numbered(own[key])
-        is_leaf = getattr(x, "requires_grad", False)
-        return numbered("t" if getattr(x, "inputs", ()) else "p" if is_leaf else "c")
-
-    return {key: name(key, x) for key, x in named.items()}
+def _equation(*sides: Math, value: Value) -> Equation:
+    return Equation(*sides, array(value), remark=remark(value))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import re
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
@@ -13,45 +13,49 @@ from importlib.resources import files
 from tinygraph.core.values import printable
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.letters import in_ascii, latex_text
-from tinygraph.show.math.typeset import Math
+from tinygraph.show.math.render import (
+    BREAKS,
+    as_latex,
+    as_mathml,
+    as_text,
+    case_lines,
+    first_operator,
+    mathml_row,
+    on_one_line,
+    pieces,
+    width,
+)
+from tinygraph.show.math.typeset import Form, Math
 
 WIDTH = 96  # of the text, in characters
 _LATEX_WIDTH = 64  # the longest equation, as text, that is left on one line of a page
-_GROUPS = (("{", "}"), (r"\left", r"\right"), (r"\begin", r"\end"))
 STYLE = files(__package__).joinpath("document.css").read_text("utf-8")
 
 
+@functools.lru_cache(maxsize=1024)  # a lesson repeats most of its formulas on many cards
 def _math_html(formula: Math) -> str:
-    """The formula in pieces, grouped so that a line breaks between terms before it does in one."""
+    """The formula in pieces, since browsers don't wrap MathML. Terms part before factors do."""
     terms: list[list[str]] = []
-    for piece in formula.mathml.split(t.BREAK):
-        if not terms or not re.match("(<mrow[^>]*>)*<mo[^>]*>[×·]", piece):
+    for piece in pieces(formula, BREAKS):
+        if not terms or first_operator(piece) in ("+", "−"):
             terms.append([])
-        terms[-1].append(f'<math displaystyle="true">{piece}</math>')
+        terms[-1].append(f'<math displaystyle="true">{mathml_row(piece)}</math>')
     return "".join(
         f'<span class="term">{"".join(term)}</span>' if len(term) > 1 else term[0] for term in terms
     )
 
 
-def _wrapped(formula: str, width: int, length: Callable[[str], int]) -> list[str]:
-    """A long sum as several lines, broken before plus signs that are outside any LaTeX group."""
-    terms: list[str] = []
-    for piece in re.split(r"(?= \+ )", formula):
-        if terms and any(terms[-1].count(a) != terms[-1].count(b) for a, b in _GROUPS):
-            terms[-1] += piece
-        else:
-            terms.append(piece)
-    lines = terms[:1]
-    for term in terms[1:]:
-        if length(lines[-1] + term) <= width:
-            lines[-1] += term
-        else:
-            lines.append(term.lstrip())
-    return lines
-
-
-def _printed_length(latex: str) -> int:
-    return len(re.sub(r"[{}_^ ]", "", re.sub(r"\\[a-zA-Z]+", "xx", latex)))
+def _wrapped(terms: Sequence[Math], most: int) -> list[Math]:
+    """The terms of a sum in lines that are at most so wide, or else have one term."""
+    lines: list[list[Math]] = []
+    used = 0
+    for term, needed in zip(terms, map(width, terms)):
+        if not lines or used + needed > most:
+            used = -bool(lines)  # a line that starts with a plus has no space before it
+            lines.append([])
+        lines[-1].append(term)
+        used += needed
+    return [t.row(*line) for line in lines]
 
 
 class Sentence:
@@ -62,15 +66,16 @@ class Sentence:
 
     def text(self) -> str:
         # A formula is not split across lines.
-        glued = (p if isinstance(p, str) else p.text.replace(" ", "\0") for p in self.parts)
+        glued = (p if isinstance(p, str) else as_text(p).replace(" ", "\0") for p in self.parts)
         return textwrap.fill("".join(glued), WIDTH, break_on_hyphens=False).replace("\0", " ")
 
     def latex(self) -> str:
-        return "".join(latex_text(p) if isinstance(p, str) else f"${p.latex}$" for p in self.parts)
+        parts = (latex_text(p) if isinstance(p, str) else f"${as_latex(p)}$" for p in self.parts)
+        return "".join(parts)
 
     def html(self) -> str:
         parts = (
-            escape(p) if isinstance(p, str) else f"<math>{p.element}</math>" for p in self.parts
+            escape(p) if isinstance(p, str) else f"<math>{as_mathml(p)}</math>" for p in self.parts
         )
         return f"<p>{''.join(parts)}</p>"
 
@@ -80,28 +85,34 @@ class Equation:
 
     def __init__(self, *sides: Math, remark: Math | None = None, kind: str = "") -> None:
         """A side that only repeats the one before it is dropped. `kind` is a CSS class."""
-        kept = [a for a, b in zip(sides, (None, *sides)) if b is None or a.mathml != b.mathml]
-        self.left, self.right, self.remark, self.kind = kept[0], kept[1:], remark, kind
+        self.left, *self.right = (side for side, _ in itertools.groupby(sides))
+        self.remark, self.kind = remark, kind
 
-    @property
+    @functools.cached_property
     def line(self) -> str:
-        return " = ".join(side.text for side in (self.left, *self.right))
+        return " = ".join(map(as_text, (self.left, *self.right)))
 
     def text(self, remark_column: int = 0) -> str:
-        remark = f"    {self.remark.text}" if self.remark else ""
-        if len(self.line) <= WIDTH and not any(side.rows for side in self.right):
+        remark = f"    {as_text(self.remark)}" if self.remark else ""
+        if len(self.line) <= WIDTH and not any(side.form is Form.CASES for side in self.right):
             return self.line.ljust(remark_column if remark else 0) + remark
-        indent = " " * len(self.left.text)
-        lines = (side.rows or _wrapped(side.text, WIDTH - len(indent), len) for side in self.right)
-        sides = (f"\n{indent}   ".join(own) for own in lines)
-        return f"{self.left.text} = " + f"\n{indent} = ".join(sides) + remark
+        indent = " " * width(self.left)
+
+        def lines(side: Math) -> list[str]:
+            if side.form is Form.CASES:
+                return case_lines(side)
+            wrapped = _wrapped(pieces(side, {"+"}, on_one_line), WIDTH - len(indent))
+            return [as_text(line).lstrip() for line in wrapped]
+
+        sides = (f"\n{indent}   ".join(lines(side)) for side in self.right)
+        return f"{as_text(self.left)} = " + f"\n{indent} = ".join(sides) + remark
 
     def latex(self) -> str:
         between = " = " if len(self.line) <= _LATEX_WIDTH else " \\\\\n  &= "
-        remark = rf" \qquad {self.remark.latex}" if self.remark else ""
-        lines = (_wrapped(side.latex, _LATEX_WIDTH, _printed_length) for side in self.right)
-        sides = (" \\\\\n  &\\quad ".join(own) for own in lines)
-        return f"{self.left.latex} &= {between.join(sides)}{remark}"
+        remark = rf" \qquad {as_latex(self.remark)}" if self.remark else ""
+        lines = (_wrapped(pieces(side, {"+"}), _LATEX_WIDTH) for side in self.right)
+        sides = (" \\\\\n  &\\quad ".join(map(as_latex, own)) for own in lines)
+        return f"{as_latex(self.left)} &= {between.join(sides)}{remark}"
 
     def html(self) -> str:
         sides = "".join(

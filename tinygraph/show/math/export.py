@@ -8,32 +8,39 @@ from typing import Any
 
 import numpy as np
 import sympy
+from scipy import special
 from sympy.utilities.lambdify import implemented_function
 
-from tinygraph.show.math.expressions import Call, Expr, Head, name_of, size
-from tinygraph.show.math.printer import CONNECTIVES, NEGATIONS, RELATIONS, is_condition
+from tinygraph.core.operand import REGISTRY
+from tinygraph.core.primitive import Primitive
+from tinygraph.show.math.expressions import (
+    RELATIONS,
+    Applied,
+    Expr,
+    Head,
+    function_of,
+    is_condition,
+    literal,
+    rewritten,
+    size,
+)
 from tinygraph.show.math.products import split, turned
-from tinygraph.show.math.simplify import rewritten
+from tinygraph.show.math.simplify import has_cases
 from tinygraph.show.math.value import Symbolic
 
 _LONGEST_TO_TIDY = 80  # in symbols: SymPy can take seconds over the functions in a longer formula
-_RELATIONS = {
-    "<": sympy.Lt,
-    "≤": sympy.Le,
-    "=": sympy.Eq,
-    ">": sympy.Gt,
-    "≥": sympy.Ge,
-    "≠": sympy.Ne,
-}
-_FUNCTIONS: dict[Any, Any] = {
-    **{"absolute": sympy.Abs, "maximum": sympy.Max, "minimum": sympy.Min, "ceil": sympy.ceiling},
-    "hypot": lambda a, b: sympy.sqrt(a**2 + b**2),
-    **{
-        name: getattr(sympy, name)
-        for name in ("exp", "sqrt", "log", "sign", "floor", "erf", "erfc")
-    },
-    **{name: getattr(sympy, name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{f"arc{name}": getattr(sympy, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "tanh")},
+_IN_SYMPY: dict[Any, Any] = {
+    **{np.less: sympy.Lt, np.less_equal: sympy.Le, np.equal: sympy.Eq, np.not_equal: sympy.Ne},
+    **{np.greater: sympy.Gt, np.greater_equal: sympy.Ge, np.logical_not: sympy.Not},
+    **{np.logical_and: sympy.And, np.logical_or: sympy.Or, np.ceil: sympy.ceiling},
+    **{np.absolute: sympy.Abs, np.maximum: sympy.Max, np.minimum: sympy.Min},
+    **{np.exp: sympy.exp, np.log: sympy.log, np.sqrt: sympy.sqrt, np.floor: sympy.floor},
+    **{np.sin: sympy.sin, np.cos: sympy.cos, np.tan: sympy.tan, np.sign: sympy.sign},
+    **{np.sinh: sympy.sinh, np.cosh: sympy.cosh, np.tanh: sympy.tanh},
+    **{np.arcsin: sympy.asin, np.arccos: sympy.acos, np.arctan: sympy.atan},
+    **{np.arcsinh: sympy.asinh, np.arctanh: sympy.atanh},
+    **{special.erf: sympy.erf, special.erfc: sympy.erfc},
+    np.hypot: lambda a, b: sympy.sqrt(a**2 + b**2),
 }
 
 
@@ -46,14 +53,14 @@ def to_sympy(expr: Expr) -> Expr:
 
 def _written_out(expr: Expr) -> Expr:
     """A primitive such as sigmoid, in terms of NumPy's own functions."""
-    op = getattr(expr.head.compute, "func", None) if isinstance(expr, Call) else None
-    if op is None or hasattr(op, "ufunc") or name_of(expr) == "where":
+    op = function_of(expr)
+    if not isinstance(op, Primitive) or has_cases(expr):
         return expr
-    arguments = [Symbolic(argument, 0.5) for argument in expr.args]
+    arguments = [Symbolic(argument, 0.5, indices=()) for argument in expr.args]
     try:
         with np.errstate(all="ignore"):
             inside = op.rule(*arguments, **expr.head.options)[0].expr
-    except Exception:  # there is no rule, or it runs on numbers alone
+    except Exception:  # a rule that runs on numbers alone may fail on symbols in any way
         return expr
     return expr if inside.has(expr) else rewritten(inside, _written_out)
 
@@ -66,22 +73,19 @@ def _arranged(expr: Expr) -> Expr:
 
 
 def _converted(expr: Expr) -> Expr:
-    if not isinstance(expr, Call):
+    if not isinstance(expr, Applied):
         return expr.func(*map(_converted, expr.args)) if expr.args else expr
-    name = name_of(expr)
-    if name == "where":
+    if has_cases(expr):
         condition, then, otherwise = expr.args
         rest = _converted(otherwise)
         later = rest.args if isinstance(rest, sympy.Piecewise) else [(rest, True)]
         return sympy.Piecewise((_converted(then), _condition(condition)), *later, evaluate=False)
     if is_condition(expr):
         return sympy.Piecewise((1, _condition(expr)), (0, True), evaluate=False)
-    if name in _FUNCTIONS:
-        return _FUNCTIONS[name](*map(_converted, expr.args))
-    if not expr.args:  # a constant
+    if function_of(expr) is literal:
         letter = expr.head.options.get("letter", "").replace("′", "_prime")
         return sympy.Symbol(letter) if letter else _in_full(expr.head.compute().item())
-    return _named(expr.head)(*map(_converted, expr.args))
+    return (_IN_SYMPY.get(function_of(expr)) or _named(expr.head))(*map(_converted, expr.args))
 
 
 def _in_full(number: float) -> Expr:
@@ -94,7 +98,8 @@ def _in_full(number: float) -> Expr:
 @functools.lru_cache(maxsize=256)
 def _named(head: Head) -> Any:
     identifier = head.name.replace("′", "_prime")
-    if head.is_users and (hasattr(sympy, identifier) or hasattr(np, identifier)):
+    is_ours = getattr(REGISTRY.get(head.function, head.function), "is_built_in", False)
+    if not is_ours and (hasattr(sympy, identifier) or hasattr(np, identifier)):
         identifier = f"my_{identifier}"  # lambdify goes by names, and would mix the two up
     return implemented_function(identifier, lambda *values: head.compute(*values))
 
@@ -103,18 +108,14 @@ def _compared(side: Expr) -> Expr:
     """One side of a comparison. SymPy would multiply out any cases in it, so they stay named."""
 
     def sealed(part: Expr) -> Expr:
-        has_cases = name_of(part) == "where" or is_condition(part)
-        return _named(part.head)(*part.args) if has_cases else part
+        return _named(part.head)(*part.args) if has_cases(part) or is_condition(part) else part
 
     return _converted(rewritten(side, sealed))
 
 
 def _condition(expr: Expr) -> Any:
-    name = name_of(expr)
-    if name in RELATIONS:
-        return _RELATIONS[RELATIONS[name]](*map(_compared, expr.args), evaluate=False)
-    if name in CONNECTIVES:
-        return (sympy.And if CONNECTIVES[name] == "and" else sympy.Or)(*map(_condition, expr.args))
-    if name in NEGATIONS:
-        return sympy.Not(_condition(expr.args[0]))
+    if function_of(expr) in RELATIONS:
+        return _IN_SYMPY[function_of(expr)](*map(_compared, expr.args), evaluate=False)
+    if is_condition(expr):
+        return _IN_SYMPY[function_of(expr)](*map(_condition, expr.args))
     return sympy.Ne(_compared(expr), 0, evaluate=False)

@@ -1,48 +1,85 @@
 """SymPy expressions for what the engine computes.
 
-Only arithmetic is left to SymPy. Any other op becomes an inert `Call`, which SymPy carries along
+Only arithmetic is left to SymPy. Any other op becomes an inert `Applied`, which SymPy carries along
 and never works on: so an op needs no entry here, and none can send SymPy on a long search.
 """
 
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy
 
-from tinygraph.core.absorb import times
-from tinygraph.core.operand import Function, Value
+from tinygraph.core.absorbing import times
+from tinygraph.core.operand import REGISTRY, Function, Shape, Value
 from tinygraph.core.values import map_nested
+from tinygraph.ops.arithmetic import astype
 
 Expr: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
+Indices: TypeAlias = tuple[int | None, ...]  # see indices.py
 
 _NEGLIGIBLE = 1e-6  # a number this much smaller than another would lose digits if added to it
+
+RELATIONS: dict[Any, str] = {
+    **{np.less: "<", np.less_equal: "≤", np.equal: "="},
+    **{np.greater: ">", np.greater_equal: "≥", np.not_equal: "≠"},
+}
+# In a formula, true and false are 1 and 0, which the bitwise functions refuse.
+_AS_LOGIC: dict[Any, Function] = {
+    **{np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or},
+    **{np.bitwise_xor: np.logical_xor, np.invert: np.logical_not},
+}
+CONNECTIVES: dict[Any, str] = {np.logical_and: "and", np.logical_or: "or"}
+
+
+class NoFormula(TypeError):
+    """Some code did what a formula can't say."""
+
+
+class Term(NamedTuple):
+    """A formula and its numbers. With `indices`, it is for one element of them."""
+
+    expr: Expr
+    value: np.ndarray[Any, Any]
+    indices: Indices | None = None
 
 
 @dataclass(frozen=True)
 class Head:
-    """What a Call applies. Two are the same if their names, keys and shapes are."""
+    """A function with its options. Its name is only a label."""
 
-    name: str
-    key: Any
-    compute: Function = field(compare=False)
+    function: Function  # a ufunc, a primitive that has none, or a function of this package
     options: Mapping[str, Any] = field(default_factory=dict, compare=False)
     shape: Shape | None = None  # of the result; None if it works element by element
-    is_users: bool = False  # then its name says nothing about what it does
+    argument_shapes: tuple[Shape, ...] = ()  # to restore, if the formula is for one element
+    name: str = ""
+    key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        function = getattr(self.function, "ufunc", None) or self.function
+        function, key = _AS_LOGIC.get(function, function), fingerprint(dict(self.options))
+        name = self.name or REGISTRY.get(function, function).__name__
+        vars(self).update(function=function, name=name, key=key)
 
     def __call__(self, *arguments: Expr) -> Expr:
-        return _call_class(self)(*map(sympy.sympify, arguments))
+        return _class_of(self)(*map(sympy.sympify, arguments))
+
+    def compute(self, *values: Value) -> Value:
+        if not self.argument_shapes:
+            return self.function(*values, **self.options)
+        arguments = map(np.resize, values, self.argument_shapes)
+        return np.reshape(self.function(*arguments, **self.options), self.shape or ())
 
 
-class Call(sympy.Expr):  # type: ignore[misc]
+class Applied(sympy.Expr):  # type: ignore[misc]
     """A function that SymPy knows nothing about, applied to `args`."""
 
     head: Head
@@ -50,28 +87,56 @@ class Call(sympy.Expr):  # type: ignore[misc]
 
 
 @functools.lru_cache(maxsize=4096)
-def _call_class(head: Head) -> Any:
+def _class_of(head: Head) -> Any:
     # SymPy orders terms by their classes' names.
-    return type(head.name + fingerprint(dict(head.options)), (Call,), {"head": head})
+    return type(head.name + head.key, (Applied,), {"head": head})
 
 
-def name_of(expr: Expr) -> str | None:
-    """The name of the outermost function in `expr`, unless it is a user's own."""
-    return expr.head.name if isinstance(expr, Call) and not expr.head.is_users else None
+def function_of(expr: Expr) -> Function | None:
+    """The outermost function in `expr`, unless that is arithmetic."""
+    return expr.head.function if isinstance(expr, Applied) else None
+
+
+def is_condition(expr: Expr) -> bool:
+    return function_of(expr) in (*RELATIONS, *CONNECTIVES, np.logical_not)
+
+
+def has_axes(expr: Expr, scalars: Container[Expr] = ()) -> bool:
+    """Whether `expr` stands for more than one number, as all symbols but `scalars` do."""
+    if isinstance(expr, Applied) and expr.head.shape is not None:
+        return bool(expr.head.shape)
+    return expr not in scalars if expr.is_Symbol else any(has_axes(x, scalars) for x in expr.args)
+
+
+def applied(head: Head, operands: Sequence[Term], value: Value) -> Expr:
+    """The expression for `value`, which `head` made from `operands`."""
+    arguments = [x.expr for x in operands]
+    if head.function in _ARITHMETIC and value.dtype != bool:
+        expr = _ARITHMETIC[head.function](*arguments)
+        if not expr.has(sympy.zoo, sympy.nan, sympy.oo, sympy.I):
+            return expr
+    return arguments[0] if head.function is astype else head(*arguments)
+
+
+def rewritten(
+    expr: Expr, rule: Callable[[Expr], Expr], is_leaf: Callable[[Expr], bool] | None = None
+) -> Expr:
+    """`expr` with `rule` applied to each of its parts, innermost first."""
+    parts = expr.args
+    if not (is_leaf and is_leaf(expr)):
+        parts = tuple(rewritten(part, rule, is_leaf) for part in parts)
+    return rule(expr if parts == expr.args else expr.func(*parts))
 
 
 def fingerprint(options: Any) -> str:
-    """Text that is the same for equal options, arrays among them."""
+    """Text that is the same for equal options, arrays and functions among them."""
 
     def whole(x: Any) -> Any:
-        return (x.shape, hash(x.tobytes())) if isinstance(x, np.ndarray) else x
+        if isinstance(x, np.ndarray):
+            return x.shape, hashlib.sha1(x.tobytes()).hexdigest()
+        return id(x) if callable(x) else x
 
     return repr(map_nested(whole, options))
-
-
-def elementwise(function: Function) -> Head:
-    """The head of one of NumPy's own elementwise functions."""
-    return Head(function.__name__, function, function)
 
 
 def constant(value: Value) -> Expr:
@@ -86,8 +151,13 @@ def constant(value: Value) -> Expr:
     return sympy.Rational(simple) if is_simple else sympy.Float(number, 17)
 
 
+def literal(*, array: Value, letter: str | None = None) -> Value:
+    """The function of a constant that SymPy is not to work on, and that may go by a letter."""
+    return array
+
+
 def _inert(array: Value) -> Expr:
-    return Head("constant", fingerprint(array), lambda: array, shape=array.shape)()
+    return Head(literal, {"array": array}, array.shape, name="constant")()
 
 
 def _sum(a: Expr, b: Expr) -> Expr:
@@ -106,15 +176,15 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return base**exponent
 
 
-ARITHMETIC: dict[Any, Function] = {
+_ARITHMETIC: dict[Any, Function] = {
     np.add: _sum,
     np.subtract: lambda a, b: _sum(a, -b),
     np.multiply: operator.mul,
     np.divide: operator.truediv,
     np.negative: operator.neg,
     np.power: _power,
-    np.log1p: lambda x: elementwise(np.log)(_sum(sympy.S.One, x)),
-    np.expm1: lambda x: elementwise(np.exp)(x) - 1,
+    np.log1p: lambda x: Head(np.log)(_sum(sympy.S.One, x)),
+    np.expm1: lambda x: Head(np.exp)(x) - 1,
 }
 
 
@@ -136,7 +206,7 @@ def evaluate(expr: Expr, values: dict[Expr, Value]) -> Value:
 
 
 def _combined(expr: Expr, parts: list[Value]) -> Value:
-    if isinstance(expr, Call):
+    if isinstance(expr, Applied):
         return expr.head.compute(*parts)
     if expr.is_Add:
         return sum(parts)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import sympy
 
-from tinygraph.show.math.expressions import Expr, name_of
+from tinygraph.show.math.expressions import Expr, function_of
 
 
 def is_negative(term: Expr) -> bool:
@@ -60,6 +61,6 @@ def _negative(factor: Expr) -> Expr:
     if factor.is_Add:
         has_both_signs = len(set(map(is_negative, factor.args))) == 2
         return -factor if has_both_signs and factor.as_coeff_Add()[0] == 0 else None
-    is_odd = name_of(factor) == "sign" or (factor.is_Pow and factor.exp.is_odd and factor.exp > 0)
-    inside = _negative(factor.args[0]) if is_odd else None
+    is_odd_power = factor.is_Pow and factor.exp.is_odd and factor.exp > 0
+    inside = _negative(factor.args[0]) if is_odd_power or function_of(factor) is np.sign else None
     return None if inside is None else factor.func(inside, *factor.args[1:])

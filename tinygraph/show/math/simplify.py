@@ -10,8 +10,16 @@ from typing import Any
 import numpy as np
 import sympy
 
-from tinygraph.show.math.expressions import Call, Expr, elementwise, name_of
-from tinygraph.show.math.printer import CONNECTIVES, NEGATIONS, RELATIONS
+from tinygraph.ops import arithmetic
+from tinygraph.show.math.expressions import (
+    CONNECTIVES,
+    RELATIONS,
+    Applied,
+    Expr,
+    Head,
+    function_of,
+    rewritten,
+)
 from tinygraph.show.math.products import is_negative, split
 
 _MOST_CASES = 16
@@ -19,12 +27,11 @@ _MOST_TERMS = 100  # that a formula may have when multiplied out, if it is to be
 _MOST_UNKNOWNS = 6
 _HIGHEST_POWER = 4
 
-where = elementwise(np.where)
-less, less_equal = elementwise(np.less), elementwise(np.less_equal)
-equal, greater = elementwise(np.equal), elementwise(np.greater)
-_OPPOSITES: dict[str | None, Any] = {
-    **{"less": np.greater_equal, "less_equal": np.greater, "equal": np.not_equal},
-    **{"greater": np.less_equal, "greater_equal": np.less, "not_equal": np.equal},
+where, less, less_equal = Head(arithmetic.where), Head(np.less), Head(np.less_equal)
+equal, greater = Head(np.equal), Head(np.greater)
+_OPPOSITES: dict[Any, np.ufunc] = {
+    **{np.less: np.greater_equal, np.less_equal: np.greater, np.equal: np.not_equal},
+    **{np.greater: np.less_equal, np.greater_equal: np.less, np.not_equal: np.equal},
 }
 
 
@@ -32,22 +39,18 @@ class _TooManyCases(Exception):
     pass
 
 
-def rewritten(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """`expr` with `rule` applied to each of its parts, innermost first."""
-    parts = tuple(rewritten(part, rule) for part in expr.args)
-    return rule(expr if parts == expr.args else expr.func(*parts))
+def has_cases(expr: Expr) -> bool:
+    """Whether the outermost function is a `where`."""
+    return function_of(expr) is arithmetic.where
 
 
 def _for_one_element(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """As `rewritten`, but not inside a sum or the like, where each element takes its own branch."""
-    if _is_of_all_elements(expr):
-        return rule(expr)
-    parts = [_for_one_element(part, rule) for part in expr.args]
-    return rule(expr.func(*parts) if parts else expr)
+    return rewritten(expr, rule, is_leaf=_is_of_all_elements)
 
 
 def _is_of_all_elements(expr: Expr) -> bool:
-    return isinstance(expr, Call) and expr.head.shape is not None
+    return isinstance(expr, Applied) and expr.head.shape is not None
 
 
 def simplified(expr: Expr) -> Expr:
@@ -60,7 +63,7 @@ def simplified(expr: Expr) -> Expr:
 
 def scaled(expr: Expr, factor: int) -> Expr:
     """`expr` times a number, which goes inside any cases."""
-    if name_of(expr) != "where":
+    if not has_cases(expr):
         return factor * expr
     condition, *values = expr.args
     return expr.func(condition, *(scaled(value, factor) for value in values))
@@ -68,27 +71,28 @@ def scaled(expr: Expr, factor: int) -> Expr:
 
 def folded(expr: Expr) -> Expr:
     """One function, with whatever its numeric arguments decide."""
-    name = name_of(expr)
-    if name is None:
+    function = function_of(expr)
+    if function is None or not expr.args:
         return expr
     known = [part for part in expr.args if part.is_Number]
-    if name == "where" and (expr.args[0].is_Number or expr.args[1] == expr.args[2]):
+    if has_cases(expr) and (expr.args[0].is_Number or expr.args[1] == expr.args[2]):
         return expr.args[2] if expr.args[0].is_zero else expr.args[1]
-    if name in CONNECTIVES and known:
-        decides = known[0].is_zero == (CONNECTIVES[name] == "and")
+    if function in CONNECTIVES and known:
+        decides = known[0].is_zero == (function is np.logical_and)
         return known[0] if decides else expr.args[expr.args[0] is known[0]]
-    if name in NEGATIONS and known:
+    if function is np.logical_not and known:
         return sympy.Integer(int(known[0].is_zero))
-    if name in RELATIONS and (gap := expr.args[0] - expr.args[1]).is_Number:
+    if function in RELATIONS and (gap := expr.args[0] - expr.args[1]).is_Number:
         return sympy.Integer(int(expr.head.compute(float(gap), 0)))
-    if name == "equal" and known == [0] and expr.args[0].is_Pow and expr.args[0].base.is_positive:
+    left = expr.args[0]
+    if function is np.equal and known == [0] and left.is_Pow and left.base.is_positive:
         return sympy.S.Zero  # 2ˣ is never 0
     return expr
 
 
 def _as_branch(expr: Expr) -> Expr:
-    if name_of(expr) in ("maximum", "minimum"):
-        return where((greater if name_of(expr) == "maximum" else less)(*expr.args), *expr.args)
+    if function_of(expr) in (np.maximum, np.minimum):
+        return where((greater if function_of(expr) is np.maximum else less)(*expr.args), *expr.args)
     return folded(expr)
 
 
@@ -98,14 +102,14 @@ def _tests(expr: Expr) -> Iterator[Expr]:
         return
     for part in expr.args:
         yield from _tests(part)
-    if name_of(expr) in RELATIONS:
+    if function_of(expr) in RELATIONS:
         yield expr
-    elif name_of(expr) == "where":
+    elif has_cases(expr):
         yield expr.args[0]
 
 
 def _is_plain_comparison(test: Expr) -> bool:
-    return name_of(test) in RELATIONS and next(_tests(test)) == test
+    return function_of(test) in RELATIONS and next(_tests(test)) == test
 
 
 def _against_number(test: Expr) -> tuple[Expr, Expr, int]:
@@ -129,7 +133,7 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
         facts = {test: sympy.Integer(int(truth)) for test, truth in truths.items()}
         return _in_cases(_for_one_element(expr, lambda x: folded(facts.get(x, x))), count)
 
-    if name_of(tests[0]) not in RELATIONS:
+    if function_of(tests[0]) not in RELATIONS:
         return _on_mask(tests[0], expr, count)
 
     # Every comparison of one quantity is settled at once, so no impossible case arises.
@@ -154,15 +158,15 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
             if below != above:
                 result = where(less(*sides), below, result)
         above = below
-    if name_of(result) == "where" and result.args[1] == 0 and name_of(result.args[2]) != "where":
+    if has_cases(result) and result.args[1] == 0 and not has_cases(result.args[2]):
         return where(opposite(result.args[0]), result.args[2], 0)  # "… if z > 0, and otherwise 0"
     return result
 
 
 def opposite(condition: Expr) -> Expr:
-    if name_of(condition) in _OPPOSITES:
-        return elementwise(_OPPOSITES[name_of(condition)])(*condition.args)
-    return elementwise(np.logical_not)(condition)
+    if function_of(condition) in _OPPOSITES:
+        return Head(_OPPOSITES[function_of(condition)])(*condition.args)
+    return Head(np.logical_not)(condition)
 
 
 def _on_mask(mask: Expr, expr: Expr, count: Iterator[int]) -> Expr:
@@ -170,7 +174,7 @@ def _on_mask(mask: Expr, expr: Expr, count: Iterator[int]) -> Expr:
 
     def taking(branch: int) -> Expr:
         def choose(part: Expr) -> Expr:
-            is_chosen = name_of(part) == "where" and part.args[0] == mask
+            is_chosen = has_cases(part) and part.args[0] == mask
             return part.args[branch] if is_chosen else folded(part)
 
         return _in_cases(_for_one_element(expr, choose), count)
@@ -187,7 +191,7 @@ def _sides(quantity: Expr, threshold: Expr) -> tuple[Expr, Expr]:
 
 
 def _same_at(a: Expr, b: Expr, quantity: Expr, threshold: Expr) -> bool:
-    sums = {call: sympy.Dummy() for call in (a - b).atoms(Call) if _is_of_all_elements(call)}
+    sums = {part: sympy.Dummy() for part in (a - b).atoms(Applied) if _is_of_all_elements(part)}
     return bool((a - b).xreplace(sums).subs(quantity.xreplace(sums), threshold) == 0)
 
 
@@ -212,10 +216,10 @@ def _gathered(expr: Expr) -> Expr:
 
 def _without_absolute(expr: Expr) -> Expr:
     """|u|² is u², and |u| sign(u) is u."""
-    if expr.is_Pow and name_of(expr.base) == "absolute" and expr.exp.is_even:
+    if expr.is_Pow and function_of(expr.base) is np.absolute and expr.exp.is_even:
         return expr.base.args[0] ** expr.exp
-    for sign in (part for part in expr.args if expr.is_Mul and name_of(part) == "sign"):
-        absolute = elementwise(np.absolute)(*sign.args)
+    for sign in (part for part in expr.args if expr.is_Mul and function_of(part) is np.sign):
+        absolute = Head(np.absolute)(*sign.args)
         if absolute in expr.args:
             return expr / (sign * absolute) * sign.args[0]
     return expr

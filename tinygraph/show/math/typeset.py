@@ -1,17 +1,35 @@
-"""Formulas that are built once and read three ways: as Unicode, LaTeX and MathML."""
+"""A formula as a tree, with the brackets that it needs. `render.py` spells the tree out."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import IntEnum
-from html import escape
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
 
-from tinygraph.show.math.letters import latex_math, latex_text, lowered, raised
 from tinygraph.show.numerals import exact, rounded
 
-BREAK = "<wbr>"  # where a page may wrap a line of MathML, which browsers won't do themselves
+
+class Form(IntEnum):
+    """What a node is. Those down to SLOT are leaves, and have only their text."""
+
+    NAME = auto()
+    WORDS = auto()
+    NUMERAL = auto()
+    SIGN = auto()  # a mark that sits close to its operand
+    OPERATOR = auto()  # a mark that stands between two
+    SLOT = auto()  # a gap for a page to fill with the number that the text names
+    ROW = auto()
+    PRODUCT = auto()  # factors side by side, with a THIN_SPACE between each two
+    TALL = auto()  # a bracket, what it must grow to hold, and the other bracket
+    FRACTION = auto()
+    POWER = auto()
+    ROOT = auto()
+    INDEXED = auto()  # a base and perhaps a superscript; the text is the subscript
+    SIGMA = auto()  # the sign, with what it runs over
+    CASES = auto()  # ROWs of a value and its condition
+    MATRIX = auto()  # ROWs of entries
+    IF = auto()  # a row that a page shows only if the number that the text names is not 0,
+    UNLESS = auto()  # or only if it is
 
 
 class Binding(IntEnum):
@@ -28,83 +46,59 @@ class Binding(IntEnum):
     ATOM = 8
 
 
-@dataclass(frozen=True)
-class Math:
-    text: str
-    latex: str
-    mathml: str
+class Math(NamedTuple):
+    form: Form
+    parts: tuple[Math, ...] = ()
+    text: str = ""
     binding: Binding = Binding.ATOM
-    as_operand: Math | None = None  # what to write in place of this one in brackets
-    rows: tuple[str, ...] = ()  # the text of a formula in cases, when it has lines to itself
-
-    @property
-    def element(self) -> str:
-        """The MathML as a single element."""
-        is_token = re.fullmatch("<[^>]*>[^<]*</[^>]*>", self.mathml)
-        return self.mathml if is_token else f"<mrow>{self.mathml.replace(BREAK, '')}</mrow>"
+    meaning: str = ""  # for a legend, if a reader may not know this mark
 
     def within(self, binding: Binding) -> Math:
         """This formula, in brackets if it would come apart beside an operator of `binding`."""
-        return self if self.binding >= binding else self.as_operand or bracketed(self)
+        if self.binding >= binding:
+            return self
+        # A page brackets an operand's slot itself, if the number turns out to be negative.
+        return self._replace(binding=Binding.ATOM) if self.form is Form.SLOT else bracketed(self)
+
+    def walk(self) -> Iterator[Math]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
 
 
 def row(*parts: Math, binding: Binding = Binding.ATOM) -> Math:
-    return Math(
-        "".join(part.text for part in parts),
-        " ".join(part.latex for part in parts),
-        "".join(part.mathml for part in parts),
-        binding,
-    )
+    return Math(Form.ROW, parts, binding=binding)
 
 
-def name(text: str) -> Math:
+def name(text: str, meaning: str = "") -> Math:
     """A variable or a function. Whatever characters it has, they stay text."""
-    if text == "ŷ":  # math fonts have no italic ŷ, so it is built from its parts
-        return Math(text, r"\hat{y}", '<mover accent="true"><mi>y</mi><mo>ˆ</mo></mover>')
     if len(text) > 1 and set(text[1:]) == {"′"}:
         return row(name(text[0]), *map(sign, text[1:]))
-    text = _printable(text)
-    upright = ' mathvariant="normal"' if text in ("Δ", "Θ") else ""
-    latex = latex_math(text) if len(text) == 1 else rf"\textrm{{{latex_text(text)}}}"
-    return Math(text, latex, f"<mi{upright}>{escape(text)}</mi>")
+    return Math(Form.NAME, (), _printable(text), meaning=meaning)
+
+
+def words(text: str, meaning: str = "") -> Math:
+    return Math(Form.WORDS, (), _printable(text), meaning=meaning)
 
 
 def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else " " for c in text)
-
-
-def words(text: str) -> Math:
-    text = _printable(text)
-    spaced = escape(text).replace(" ", "\N{NO-BREAK SPACE}")
-    return Math(text, rf"\textrm{{{latex_text(text)}}}", f"<mtext>{spaced}</mtext>")
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def sign(text: str) -> Math:
-    """A mark that sits close to its operand."""
-    style = 'stretchy="false"' + ' lspace="0" rspace="0"' * (text not in "()[]")
-    return Math(text, latex_math(text), f"<mo {style}>{text}</mo>")
+    return Math(Form.SIGN, (), text)
 
 
-def operator(text: str) -> Math:
-    """A mark that stands between two operands."""
-    mark = f'<mo form="infix">{escape(text)}</mo>'
-    return Math(f" {text} ", latex_math(text), BREAK * (text in "+−×·") + mark)
+def operator(text: str, meaning: str = "") -> Math:
+    return Math(Form.OPERATOR, (), text, meaning=meaning)
 
 
-COMMA = Math(", ", ",", "<mo>,</mo>")
-DOTS = Math("…", r"\cdots", "<mi>⋯</mi>")
-THIN_SPACE = Math(" ", r"\,", '<mspace width="0.12em"></mspace>')
-
-
-def digits(value: float) -> str:
-    """Four significant digits, with a true minus sign."""
-    is_whole = float(value).is_integer() and abs(value) < 1e6
-    return rounded(float(value), 6 if is_whole else 4)
+COMMA, DOTS, THIN_SPACE = sign(","), sign("…"), sign(" ")
 
 
 def number(value: float) -> Math:
     """A value, rounded."""
-    return _numeral(digits(value))
+    return _numeral(rounded(value))
 
 
 def constant(value: float) -> Math:
@@ -112,10 +106,8 @@ def constant(value: float) -> Math:
     return _numeral(exact(value))
 
 
-def _numeral(text: str) -> Math:
-    latex = rf"\mathrm{{{latex_math(text)}}}" if re.search("[eN]", text) else latex_math(text)
-    latex = latex.replace("e-", "e{-}")
-    return Math(text, latex, f"<mn>{text}</mn>", Binding.NEGATED if "−" in text else Binding.ATOM)
+def _numeral(digits: str) -> Math:
+    return Math(Form.NUMERAL, (), digits, Binding.NEGATED if "−" in digits else Binding.ATOM)
 
 
 def joined(parts: Sequence[Math], between: Math, binding: Binding = Binding.RELATION) -> Math:
@@ -124,13 +116,17 @@ def joined(parts: Sequence[Math], between: Math, binding: Binding = Binding.RELA
     return row(*[piece for part in parts for piece in (between, part)][1:], binding=binding)
 
 
+def related(left: Math, relation: str, right: Math) -> Math:
+    return row(left, operator(relation), right, binding=Binding.RELATION)
+
+
 def bracketed(inside: Math, brackets: str = "()") -> Math:
-    left, right = brackets[0], brackets[1]
-    if "<mfrac" in inside.mathml or "<mtable" in inside.mathml:  # tall: the brackets must grow
-        latex = rf"\left{left} {inside.latex} \right{right}"
-        mathml = f"<mrow><mo>{left}</mo>{inside.element}<mo>{right}</mo></mrow>"
-        return Math(left + inside.text + right, latex, mathml)
-    return row(sign(left), inside, sign(right))
+    is_tall = any(part.form in (Form.FRACTION, Form.CASES, Form.MATRIX) for part in inside.walk())
+    return Math(Form.TALL if is_tall else Form.ROW, (sign(brackets[0]), inside, sign(brackets[1])))
+
+
+def listed(parts: Sequence[Math]) -> Math:
+    return bracketed(joined(parts, COMMA), "[]")
 
 
 def applied(function: Math, *arguments: Math) -> Math:
@@ -146,118 +142,65 @@ def added(terms: Sequence[Math], minus: Sequence[bool] = ()) -> Math:
     first, *others = terms
     minus = minus or [False] * len(terms)
     parts = [negated(first) if minus[0] else first]
-    for term, subtracted in zip(others, minus[1:]):
-        parts += [operator("−" if subtracted else "+"), term.within(Binding.SIGMA)]
+    for term, is_minus in zip(others, minus[1:]):
+        parts += [operator("−" if is_minus else "+"), term.within(Binding.SIGMA)]
     return row(*parts, binding=Binding.SUM) if others else parts[0]
 
 
-def multiplied(factors: Sequence[Math], mark: str | None = None) -> Math:
-    """A product, with `mark` between its factors or else with them side by side."""
+def subtracted(left: Math, right: Math) -> Math:
+    return added([left, right], [False, True])
+
+
+def multiplied(factors: Sequence[Math], mark: Math = THIN_SPACE) -> Math:
+    """A product, with `mark` between its factors."""
     if len(factors) == 1:
         return factors[0]
     *first, last = factors
     factors = [*(factor.within(Binding.PRODUCT) for factor in first), last.within(Binding.SIGMA)]
-    binding = min(Binding.PRODUCT, factors[-1].binding)
-    if mark:
-        return joined(factors, operator(mark), binding)
-    parts: list[Math] = []
-    for factor in factors:
-        if factor.binding in (Binding.FRACTION, Binding.DERIVATIVE):
-            factor = replace(factor, text=f"({factor.text})")
-        if parts:
-            parts.append(replace(THIN_SPACE, text=" " * _needs_space(parts[-1].text, factor.text)))
-        parts.append(factor)
-    return row(*parts, binding=binding)
+    product = joined(factors, mark, min(Binding.PRODUCT, factors[-1].binding))
+    return product._replace(form=Form.PRODUCT) if mark is THIN_SPACE else product
 
 
-def _needs_space(left: str, right: str) -> bool:
-    is_coefficient = re.fullmatch(r"[\d.½]+", left) and not re.match("[a-z]{2}", right)
-    return not (right[0] == "(" or is_coefficient or (left[-1] == ")" and right[0] == "Σ"))
+DOT, CROSS = operator("·"), operator("×")
+HALF = Math(Form.FRACTION, (constant(1), constant(2)), binding=Binding.POWER)
 
 
 def fraction(top: Math, bottom: Math) -> Math:
-    ends_in_slash = re.search(r"/[^\s()]*$", top.text)
-    above = top.within(Binding.ATOM if ends_in_slash else Binding.PRODUCT)
-    text = f"{above.text}/{bottom.within(Binding.POWER).text}"
-    latex = rf"\frac{{{top.latex}}}{{{bottom.latex}}}"
-    mathml = f"<mfrac>{top.element}{bottom.element}</mfrac>"
-    if text == "1/2":
-        return Math("½", latex, mathml, Binding.POWER)
-    return Math(text, latex, mathml, Binding.FRACTION)
+    is_half = (top, bottom) == HALF.parts
+    return HALF if is_half else Math(Form.FRACTION, (top, bottom), binding=Binding.FRACTION)
 
 
 def derivative(of: Math, by: Math) -> Math:
-    ratio = fraction(row(sign("∂"), of), row(sign("∂"), by))
-    return replace(ratio, binding=Binding.DERIVATIVE)
+    return Math(Form.FRACTION, (row(sign("∂"), of), row(sign("∂"), by)), binding=Binding.DERIVATIVE)
 
 
 def power(base: Math, exponent: Math) -> Math:
-    base = base.within(Binding.ATOM)
-    text = raised(exponent.text) or "^" + exponent.within(Binding.ATOM).text
-    return Math(
-        base.text + text,
-        f"{{{base.latex}}}^{{{exponent.latex}}}",
-        f"<msup>{base.element}{exponent.element}</msup>",
-        Binding.POWER,
-    )
+    return Math(Form.POWER, (base.within(Binding.ATOM), exponent), binding=Binding.POWER)
 
 
 def root(inside: Math) -> Math:
-    text, latex = "√" + inside.within(Binding.ATOM).text, rf"\sqrt{{{inside.latex}}}"
-    return Math(text, latex, f"<msqrt>{inside.element}</msqrt>", Binding.POWER)
+    return Math(Form.ROOT, (inside,), binding=Binding.POWER)
 
 
 def indexed(base: Math, *indices: str | int, layer: int | None = None) -> Math:
     """`base` with subscripts, which are letters or numbers, and perhaps its layer above them."""
     has_long_index = any(isinstance(index, int) and index > 9 for index in indices)
     below = ("," * has_long_index).join(map(str, indices))
-    text, latex, scripts = base.text, base.latex, ""
     if layer is not None:
-        text, latex = text + str(raised(f"({layer})")), f"{latex}^{{({layer})}}"
-    if indices:
-        text += lowered(below) or "_" + below
-        latex += f"_{{{latex_math(below)}}}"
-        marks = (f"<mi>{c}</mi>" if c.isalpha() else f"<mn>{c}</mn>" for c in below)
-        scripts = f"<mrow>{''.join(marks)}</mrow>"
-    if layer is None:
-        mathml = f"<msub>{base.element}{scripts}</msub>" if indices else base.mathml
-        return Math(text, latex, mathml)
-    tag = "msubsup" if indices else "msup"
-    mathml = f"<{tag}>{base.element}{scripts}<mn>({layer})</mn></{tag}>"
-    return Math(text, latex, mathml, Binding.POWER)
+        return Math(Form.INDEXED, (base, _numeral(f"({layer})")), below, Binding.POWER)
+    return Math(Form.INDEXED, (base,), below) if indices else base
 
 
 def sigma(over: Math, term: Math) -> Math:
     """Σ over an index, or over whatever `over` says."""
-    term = term.within(Binding.SIGMA)
-    label = f"({over.text})" if " " in over.text else over.text
-    return Math(
-        f"Σ_{label} {term.text}",
-        rf"\sum_{{{over.latex}}} {term.latex}",
-        f'<munder><mo lspace="0.1em" rspace="0.1em">∑</mo>{over.element}</munder>{term.mathml}',
-        Binding.SIGMA,
-    )
+    return row(Math(Form.SIGMA, (over,)), term.within(Binding.SIGMA), binding=Binding.SIGMA)
 
 
-def table(cells: Sequence[Sequence[Math]], kind: str) -> tuple[str, str]:
-    """The LaTeX and MathML of a grid. `kind` is the LaTeX environment, and the CSS class."""
-    latex = r" \\ ".join(" & ".join(cell.latex for cell in line) for line in cells)
-    lines = ("".join(f"<mtd>{cell.element}</mtd>" for cell in line) for line in cells)
-    mathml = "".join(f"<mtr>{line}</mtr>" for line in lines)
-    return rf"\begin{{{kind}}} {latex} \end{{{kind}}}", f'<mtable class="{kind}">{mathml}</mtable>'
+def matrix(rows: Sequence[Sequence[Math]]) -> Math:
+    return Math(Form.MATRIX, tuple(row(*entries) for entries in rows))
 
 
 def cases(branches: Sequence[tuple[Math, Math]], otherwise: Math) -> Math:
     """The value beside the first condition that holds."""
-    cells = [(value, row(words("if "), condition)) for condition, value in branches]
-    cells.append((otherwise, words("otherwise")))
-    latex, mathml = table(cells, "cases")
-    width = max(len(value.text) for value, _ in cells)
-    braces = "⎧" + "⎪" * (len(cells) - 2) + "⎩"
-    return Math(
-        "{" + "; ".join(f"{value.text} {when.text}" for value, when in cells) + "}",
-        latex,
-        f"<mrow><mo>{{</mo>{mathml}</mrow>",
-        Binding.SIGMA,
-        rows=tuple(f"{b} {v.text:{width}}   {when.text}" for b, (v, when) in zip(braces, cells)),
-    )
+    rows = [row(value, row(words("if "), condition)) for condition, value in branches]
+    return Math(Form.CASES, (*rows, row(otherwise, words("otherwise"))), binding=Binding.SIGMA)

@@ -4,42 +4,35 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from contextvars import ContextVar
+from typing import Any, NoReturn
 
 import numpy as np
-import sympy
 
-from tinygraph.core.absorb import is_elementwise
-from tinygraph.core.operand import Function, Operand, Value
-from tinygraph.core.values import as_array, map_nested
-from tinygraph.show.known import known_name
-from tinygraph.show.math.expressions import (
-    ARITHMETIC,
-    Expr,
-    Head,
-    constant,
-    fingerprint,
-    size,
-)
-from tinygraph.show.numerals import as_typed
+from tinygraph.core.context import setting
+from tinygraph.core.operand import Closure, Function, Operand, Shape, Value
+from tinygraph.core.outputs import Bundle
+from tinygraph.core.primitive import Kind, Primitive
+from tinygraph.core.values import as_array
+from tinygraph.ops.indexing import filled
+from tinygraph.show.math import arrays, indices as by_index
+from tinygraph.show.math.expressions import Expr, Head, Indices, NoFormula, Term, size
 
 _LONGEST_FORMULA = 1000
 _LONGEST_CLOSURE = 60  # in symbols; a longer one is an algorithm, and is better named
 
-# In a formula, true and false are 1 and 0, which the bitwise functions refuse.
-_AS_LOGIC: dict[Any, Function] = {
-    **{np.bitwise_and: np.logical_and, np.bitwise_or: np.logical_or},
-    **{np.bitwise_xor: np.logical_xor, np.invert: np.logical_not},
-}
+# To the `if` statements that a run on symbols has yet to reach.
+ANSWERS: ContextVar[list[bool] | None] = ContextVar("answers", default=None)
 
 
-class NoFormula(TypeError):
-    """Some code did what a formula can't say."""
+class Undecided(NoFormula):
+    """An `if` was reached, with the condition in `args[0]`."""
 
 
 class Symbolic(Operand):
     """A SymPy expression, together with the numbers that it has in one example.
+
+    The expression is for the whole array or, given `indices`, for its typical element.
 
     >>> x = Symbolic(sympy.Symbol("x"), 3.0)
     >>> y = x * x / 2
@@ -47,67 +40,97 @@ class Symbolic(Operand):
     (x**2/2, array(4.5))
     """
 
-    def __init__(self, expr: Expr, value: Value) -> None:
+    def __init__(self, expr: Expr, value: Value, indices: Indices | None = None) -> None:
         if size(expr) > _LONGEST_FORMULA:
             raise NoFormula("it is too long to read")
-        self.expr, self.value = expr, np.asarray(value)
+        self.expr, self.value, self.indices = expr, np.asarray(value), indices
+        self._formulas = arrays if indices is None else by_index
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return self.value.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.value.dtype
 
-    def another(self, expr: Expr, value: Value) -> Self:
-        """A value of the same kind as this one."""
-        return type(self)(expr, value)
-
-    def expr_of(self, x: Value) -> Expr:
+    def term(self, x: Value) -> Term:
+        """Another symbol, or a constant, as an operand beside this one."""
         if isinstance(x, Symbolic):
-            return x.expr
-        return constant(x if np.ndim(x) else as_typed(x))
+            return Term(x.expr, x.value, x.indices)
+        return self._formulas.of_constant(x)  # type: ignore[no-any-return]
 
-    def apply(self, op: Function, inputs: tuple[Value, ...], options: dict[str, Any]) -> Value:
+    def apply(self, op: Any, inputs: tuple[Value, ...], options: dict[str, Any]) -> Symbolic:
+        if getattr(op, "outputs", 1) > 1:
+            raise NoFormula("it has several outputs")
+        inputs, options = with_index_filled(op, inputs, options)
         with np.errstate(all="ignore"):
-            value = np.asarray(op(*map(numbers_of, inputs), **options))
-        return self.another(self.formula(op, inputs, options, value), value)
+            value = op(*_numbers(inputs), **options)
+        if not isinstance(value, (np.ndarray, np.generic, float)):
+            raise NoFormula("it gives no array")
+        return self._made_by(head_of(op, inputs, options, np.shape(value)), inputs, value)
 
-    def formula(
-        self, op: Function, inputs: Sequence[Value], options: dict[str, Any], value: Value
-    ) -> Expr:
-        """The expression for `value`, which `op` made from `inputs`."""
-        arguments = [self.expr_of(x) for x in inputs]
-        arithmetic = ARITHMETIC.get(getattr(op, "ufunc", None))
-        if arithmetic and value.dtype != bool:
-            expr = arithmetic(*arguments)
-            if not expr.has(sympy.zoo, sympy.nan, sympy.oo, sympy.I):
-                return expr
-        if known_name(op) == "astype":
-            return arguments[0]
-        return self.head(op, inputs, options, value)(*arguments)
+    def _made_by(self, head: Head, inputs: Sequence[Value], value: Value) -> Symbolic:
+        operands = [self.term(x) for x in inputs]
+        return Symbolic(*self._formulas.of_call(head, operands, np.asarray(value)))
 
-    def head(
-        self, op: Function, inputs: Sequence[Value], options: dict[str, Any], value: Value
-    ) -> Head:
-        """`op` as a named function."""
-        key = getattr(op, "ufunc", op)
-        shape = None if works_by_element(op, inputs, options) else value.shape
-        key = (key, fingerprint(options)) if options else key
-        compute = functools.partial(_AS_LOGIC.get(key, op), **options)
-        return Head(op.__name__, key, compute, options, shape, is_users=not known_name(op))
+    def closures_for(
+        self, op: Primitive, inputs: Sequence[Value], options: dict[str, Any]
+    ) -> list[Closure | None]:
+        """The op's own closures, made from symbols. One that needs numbers is named instead."""
+        with np.errstate(all="ignore"), setting(ANSWERS, None):
+            try:
+                closures = op.rule(*inputs, **options)[1:]
+            except Exception:  # a user's rule may fail on symbols in any way
+                closures = [c and self._refuse for c in op.rule(*_numbers(inputs), **options)[1:]]
+
+        def share(position: int, g: Value, y: Value) -> Symbolic:
+            g = g._beside(y) if isinstance(g, Symbolic) else g
+            try:
+                found = Symbolic(*self.term(as_array(closures[position](g, y))))
+                given = max(size(x.expr) for x in (g, y, *inputs) if isinstance(x, Symbolic))
+                if size(found.expr) <= _LONGEST_CLOSURE * given:
+                    return found._beside(inputs[position])
+            except Exception:  # and so may its closure
+                pass
+            return self._named_share(op, inputs, options, position, g)
+
+        return [closure and functools.partial(share, i) for i, closure in enumerate(closures)]
+
+    def _beside(self, x: Symbolic) -> Symbolic:
+        """This gradient, with the indices of `x`, which it is the gradient of."""
+        if self.indices is None:
+            return self
+        return Symbolic(self.expr, self.value, by_index.aligned(self.indices, x.indices))
+
+    def _named_share(
+        self, op: Primitive, inputs: Sequence[Value], options: dict[str, Any], position: int, g: Any
+    ) -> Symbolic:
+        """g × f′(x) if the op works by element, or else f_vjp(g, x), with the closure's numbers."""
+        which = str(position + 1) if len(inputs) > 1 else ""
+        call: dict[str, Any] = {"op": op, "options": options, "position": position}
+        with np.errstate(all="ignore"):
+            if _works_by_element(op, inputs, options):
+                head = Head(slope, call, name=f"{op.name}′{which}")
+                local = self._made_by(head, inputs, head.compute(*_numbers(inputs)))
+                return g * local  # type: ignore[no-any-return]
+            gradients = g.parts if isinstance(g, Bundle) else [g]
+            call["used"] = [i for i, gradient in enumerate(gradients) if gradient is not None]
+            inputs = [*(gradients[i] for i in call["used"]), *inputs]
+            value = vjp(*_numbers(inputs), **call)
+        head = Head(vjp, call, np.shape(value), name=f"{op.name}_vjp{which}")
+        return self._made_by(head, inputs, value)
 
     def unsupported(
         self, call: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Value:
+    ) -> Symbolic:
         """A function that has no derivative here can still be part of one, by its name."""
         if kwargs or not all(isinstance(x, (Symbolic, int, float)) for x in args):
             raise NoFormula(call)
-        value = function(*map(numbers_of, args))
-        if not isinstance(value, (np.ndarray, np.generic)):
-            raise NoFormula(call)
-        return self.another(self.formula(function, args, {}, np.asarray(value)), value)
+        return self.apply(function, args, {})
+
+    def may_hold_nan(self) -> bool:
+        return bool(np.isnan(self.value).any())
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NoFormula("a symbol has no one value")
@@ -115,27 +138,42 @@ class Symbolic(Operand):
     __array__ = __float__ = __int__ = item = _refuse
 
     def __bool__(self) -> bool:
-        self._refuse()
+        if answers := ANSWERS.get():
+            return answers.pop(0)
+        raise Undecided(self.expr)
 
 
-def numbers_of(x: Value) -> Value:
-    return map_nested(lambda part: part.value if isinstance(part, Symbolic) else part, x)
+def _numbers(inputs: Sequence[Value]) -> list[Value]:
+    return [x.value if isinstance(x, Symbolic) else x for x in inputs]
 
 
-def works_by_element(op: Any, inputs: Sequence[Value], options: dict[str, Any]) -> bool:
-    """Whether each element of the op's result depends only on the same element of its inputs."""
-    ufunc = getattr(op, "ufunc", op)
-    if isinstance(ufunc, np.ufunc):
-        return ufunc.signature is None
-    if not hasattr(op, "rule"):
-        return False
-    if is_elementwise(SimpleNamespace(op=op, inputs=inputs, options=options)):
+def with_index_filled(
+    op: Any, inputs: Sequence[Value], options: dict[str, Any]
+) -> tuple[tuple[Value, ...], dict[str, Any]]:
+    """A call with its index arrays among its options, since a formula writes them out."""
+    if not getattr(op, "takes_indices", False):
+        return tuple(inputs), options
+    index = filled(options["index"], [np.asarray(array) for array in inputs[1:]])
+    return (inputs[0],), {**options, "index": index}
+
+
+def head_of(op: Any, inputs: Sequence[Value], options: dict[str, Any], shape: Shape) -> Head:
+    return Head(op, options, None if _works_by_element(op, inputs, options) else shape)
+
+
+def _works_by_element(op: Any, inputs: Sequence[Value], options: dict[str, Any]) -> bool:
+    if not isinstance(op, Primitive):
+        return isinstance(op, np.ufunc) and op.signature is None
+    if op.kind_for(inputs, options) is Kind.ELEMENTWISE:
         return True
-    return not known_name(op) and _has_diagonal_jacobian(op, numbers_of(inputs), options)
+    return not op.is_built_in and _only_scales(op, _numbers(inputs), options)
 
 
-def _has_diagonal_jacobian(op: Any, values: Sequence[Value], options: dict[str, Any]) -> bool:
-    """For a rule that runs on numbers alone: whether its closures only scale the gradient."""
+def _only_scales(op: Primitive, values: Sequence[Value], options: dict[str, Any]) -> bool:
+    """For an undeclared rule that needs numbers: whether it acts elementwise on these ones.
+
+    That chooses between f′(x) and f_vjp(g, x). Both take their numbers from the rule's closure.
+    """
     with np.errstate(all="ignore"):
         result, *closures = op.rule(*values, **options)
         ones = np.ones(np.shape(result))
@@ -146,49 +184,16 @@ def _has_diagonal_jacobian(op: Any, values: Sequence[Value], options: dict[str, 
         )
 
 
-def symbolic_closures(
-    op: Any, inputs: Sequence[Value], options: dict[str, Any]
-) -> list[Function | None]:
-    """The op's own closures, made from symbols. One that needs numbers gives a named function."""
-    with np.errstate(all="ignore"):
-        on_numbers = op.rule(*numbers_of(inputs), **options)[1:]
-        try:
-            on_symbols = op.rule(*inputs, **options)[1:]
-        except Exception:  # a user's rule may fail on symbols in any way
-            on_symbols = [None] * len(on_numbers)
-
-    def closure(position: int, g: Symbolic, y: Symbolic) -> Value:
-        if on_symbols[position]:
-            try:
-                share = as_array(on_symbols[position](g, y))
-                given = max(size(g.expr_of(x)) for x in (g, y, *inputs))
-                if size(g.expr_of(share)) <= _LONGEST_CLOSURE * given:
-                    return g.another(g.expr_of(share), numbers_of(share))
-            except Exception:  # and so may its closure
-                pass
-        return _named_share(op, inputs, options, position, g)
-
-    return [real and functools.partial(closure, i) for i, real in enumerate(on_numbers)]
-
-
-def _named_share(
-    op: Any, inputs: Sequence[Value], options: dict[str, Any], position: int, g: Symbolic
+def vjp(
+    *values: Value, op: Primitive, options: dict[str, Any], position: int, used: Sequence[int]
 ) -> Value:
-    """g × f′(x) if the op works by element, or else f_vjp(g, x), with the closure's numbers."""
+    """What a closure returns, given the gradients of the `used` outputs and then the inputs."""
+    result, *closures = op.rule(*values[len(used) :], **options)
+    if isinstance(result, Bundle):
+        given = dict(zip(used, values))
+        return closures[position](Bundle(map(given.get, range(op.outputs))), result)
+    return closures[position](values[0] * np.ones(np.shape(result)), result)
 
-    def share(upstream: Value, *values: Value) -> Value:
-        result, *closures = op.rule(*values, **options)
-        return closures[position](upstream * np.ones(np.shape(result)), result)
 
-    def slope(*values: Value) -> Value:
-        return share(1.0, *values)
-
-    which = str(position + 1) if len(inputs) > 1 else ""
-    arguments, key = [g.expr_of(x) for x in inputs], (op, position, fingerprint(options))
-    with np.errstate(all="ignore"):
-        value = np.asarray(share(g.value, *numbers_of(inputs)))
-    if works_by_element(op, inputs, options):
-        derivative = Head(f"{op.__name__}′{which}", key, slope, is_users=True)
-        return g.another(g.expr * derivative(*arguments), value)
-    share.__name__ = f"{op.__name__}_vjp{which}"
-    return g.another(g.formula(share, (g, *inputs), {}, value), value)
+def slope(*inputs: Value, **call: Any) -> Value:
+    return vjp(1.0, *inputs, used=[0], **call)
