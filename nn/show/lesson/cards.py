@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from nn.show.algebra import example as s
-from nn.show.algebra.notation import lettered
-from nn.show.algebra.printer import Quantity
+from nn.show.algebra.example import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.lesson.slots import Slots
 from tinygraph.show.math.document import Equation, Item, Sentence
+from tinygraph.show.math.expressions import Expr
+from tinygraph.show.math.render import as_text
 
 _MOST_UPDATES = 16
 _IN_NUMBERS = Sentence("In numbers:")
@@ -71,18 +72,19 @@ class Cards:
                 yield from (self._weight(layer, i, unit, signal) for i in self.units[layer])
 
     def _input(self, unit: int) -> Card:
-        name = self.steps.notation.output(-1, unit)
+        name = self.steps.printer(0, unit)(s.INPUT)
         value = self.slots.number(Quantity(0, s.INPUT, source=unit))
         label = f": {self.input_names[unit]}" if self.input_names else ""
         why = Sentence(
             "An input has no parameter and needs no signal. It scales the update of each weight "
             "that leaves it, so an input of 0 leaves those weights as they are."
         )
-        return Card(f"neuron -1 {unit}", f"Input {name.text}{label}", [Equation(name, value), why])
+        title = f"Input {as_text(name)}{label}"
+        return Card(f"neuron -1 {unit}", title, [Equation(name, value), why])
 
     def _update(self, layer: int, source: int | None, unit: int) -> list[Item]:
-        parts = (self.steps.update_chain, self.steps.update_rule, self.steps.update_numbers)
-        return [part(layer, source, unit) for part in parts]
+        steps, weight = self.steps, (layer, source, unit)
+        return [*steps.weight_update(*weight), steps.update_numbers(*weight)]
 
     def _neuron(self, layer: int, unit: int, signal: list[Item]) -> Card:
         steps, notation = self.steps, self.steps.notation
@@ -94,42 +96,33 @@ class Cards:
             Sentence(f"Its {offset} then moves by that signal alone."),
             *self._update(layer, None, unit),
         ]
-        return Card(f"neuron {layer} {unit}", f"Neuron {notation.output(layer, unit).text}", items)
+        name = as_text(steps.printer(layer, unit=unit)(s.OUTPUT))
+        return Card(f"neuron {layer} {unit}", f"Neuron {name}", items)
 
     def _weight(self, layer: int, source: int, unit: int, signal: list[Item]) -> Card:
-        notation = self.steps.notation
-        name = notation.weight(layer, source, unit)
+        write = self.steps.printer(layer, source, unit)
+        name = write(s.WEIGHT)
         route = Sentence(
-            *(name, " carries ", notation.output(layer - 1, source), " into "),
-            *(notation.weighted_sum(layer, unit), ", and reaches the error in no other way."),
+            *(name, " carries ", write(s.INPUT), " into "),
+            *(write(write.notation.weighted_sum), ", and reaches the error in no other way."),
         )
         items = [route, *self._update(layer, source, unit), *signal]
-        return Card(f"weight {layer} {source} {unit}", f"Weight {name.text}", items)
+        return Card(f"weight {layer} {source} {unit}", f"Weight {as_text(name)}", items)
 
     def labels(self) -> dict[str, Any]:
         """The diagram's names, and the places of its numbers, by the key of each part's card."""
-        notation, place, last = self.steps.notation, self.slots.place, self.layers[-1]
-        parts: dict[str, Any] = {
-            f"error {last}": {"name": notation.error.text, "value": place(Quantity(last, s.ERROR))}
-        }
-        for i in self.units[0]:
-            value = place(Quantity(0, s.INPUT, source=i))
-            parts[f"neuron -1 {i}"] = {"name": notation.output(-1, i).text, "value": value}
+        notation, last = self.steps.notation, self.layers[-1]
+
+        def label(layer: int, symbol: Expr, i: int = 0, j: int = 0) -> dict[str, Any]:
+            name = notation.error if symbol == s.ERROR else notation.printer(layer, i, j)(symbol)
+            return {"name": as_text(name), "value": self.slots.place(Quantity(layer, symbol, i, j))}
+
+        parts = {f"error {last}": label(last, s.ERROR)}
+        parts.update({f"neuron -1 {i}": label(0, s.INPUT, i) for i in self.units[0]})
         for layer in self.layers:
             for j in self.units[layer + 1]:
-                parts[f"neuron {layer} {j}"] = {
-                    "name": notation.output(layer, j).text,
-                    "value": place(Quantity(layer, s.OUTPUT, unit=j)),
-                    "signalName": notation.signal(layer, j).text,
-                    "signal": place(Quantity(layer, notation.signal_symbol, unit=j)),
-                }
+                neuron = parts[f"neuron {layer} {j}"] = label(layer, s.OUTPUT, j=j)
+                neuron["signalName"], neuron["signal"] = label(layer, notation.signal, j=j).values()
                 for i in self.units[layer]:
-                    name, value = (
-                        notation.weight(layer, i, j),
-                        place(Quantity(layer, s.WEIGHT, i, j)),
-                    )
-                    parts[f"weight {layer} {i} {j}"] = {"name": name.text, "value": value}
-        for j in self.units[-1]:
-            name, value = lettered("y", j), place(Quantity(last, s.TARGET, unit=j))
-            parts[f"target {j}"] = {"name": name.text, "value": value}
-        return parts
+                    parts[f"weight {layer} {i} {j}"] = label(layer, s.WEIGHT, i, j)
+        return parts | {f"target {j}": label(last, s.TARGET, j=j) for j in self.units[-1]}

@@ -10,10 +10,9 @@ import numpy as np
 from nn.data import Examples
 from nn.layers import MLP
 from nn.objective import Loss
-from nn.show.algebra.example import Example, agree, of_units
+from nn.show.algebra.example import Example, Quantity, of_units
 from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
-from nn.show.algebra.printer import Quantity
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
 from nn.show.lesson.cards import Card, Cards
@@ -74,7 +73,7 @@ class Content:
         subject, slots = self.subject, Slots(self.places)
         formulas = Formulas(subject.net, loss, self._examples(subject.net, loss))
         views = {
-            key: self._view(Steps(formulas, notation(formulas.last), slots), slots)
+            key: self._view(Steps(notation(formulas, slots)), slots)
             for key, notation in NOTATIONS.items()
         }
         stops = []
@@ -85,7 +84,7 @@ class Content:
                 {
                     "error": for_json(self.training.error(net, loss)),
                     "numbers": [slots.filled(example) for example in examples],
-                    "agrees": [all(agree(c.derived, c.autodiff) for c in own) for own in checks],
+                    "agrees": [all(check.agrees for check in own) for own in checks],
                     "fitted": self.fitted.snapshot(net) if self.fitted else None,
                 }
             )

@@ -156,8 +156,8 @@ def _check(subject: Subject, Y: Any, loss: Any, losses: Any, optimizer: Any, epo
 
 def _check_constants(example: Example, **modules: Any) -> None:
     """One set of formulas serves every epoch, so the constants in them must not be trained."""
-    if example.other_leaves:
-        leaf = next(iter(example.other_leaves.values()))
+    if example.run.other_leaves:
+        leaf = example.run.other_leaves[0]
         path = next((path for path, x in contents(modules) if x is leaf), None)
         raise ValueError(
             f"Training would change {path or leaf.name or 'a tracked Tensor'}, which a "

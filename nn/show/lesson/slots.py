@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nn.show.algebra.example import Example
-from nn.show.algebra.printer import Quantity
-from tinygraph.show.math.typeset import BREAK, Binding, Math
+from nn.show.algebra.example import Example, Quantity
+from tinygraph.show.math.render import BREAKS, pieces
+from tinygraph.show.math.typeset import Binding, Form, Math, row
 from tinygraph.show.numerals import rounded
 
 
@@ -22,18 +22,16 @@ class Slots:
 
     def number(self, quantity: Quantity) -> Math:
         """Whether it needs brackets beside an operator is known only once it is filled in."""
-        place = self.place(quantity)
-        operand = Math("#", "", f'<mn data-operand="{place}"></mn>')
-        return Math("#", "", f'<mn data-number="{place}"></mn>', Binding.NEGATED, operand)
+        return Math(Form.SLOT, (), str(self.place(quantity)), Binding.NEGATED)
 
     def either(self, condition: Quantity, then: Math, otherwise: Math) -> Math:
-        place = self.place(condition)
-        pieces = [
-            f'<mrow data-{test}="{place}">{piece}</mrow>'
-            for test, branch in (("if", then), ("unless", otherwise))
-            for piece in branch.mathml.split(BREAK)
+        place = str(self.place(condition))
+        parts = [
+            Math(form, piece.parts, place)
+            for form, branch in ((Form.IF, then), (Form.UNLESS, otherwise))
+            for piece in pieces(branch, BREAKS)
         ]
-        return Math("#", "", BREAK.join(pieces), min(then.binding, otherwise.binding))
+        return row(*parts, binding=min(then.binding, otherwise.binding))
 
     def filled(self, example: Example) -> str:
         """The example's numbers in the order of their places, with a space after each."""
