@@ -53,9 +53,10 @@ def _product_of_vectors(left: Expr, right: Term, shape: Shape) -> Expr:
 
 def _matrix_times_vector(expr: Expr, shape: Shape) -> Expr:
     """(M @ v[:, None])[:, 0] is M @ v, and (v[None, :] @ M)[0] is Mᵀ @ v."""
-    if function_of(expr) is not np.matmul:
+    product = Head(np.matmul, shape=shape)
+    if function_of(expr) is not product.function:
         return None
-    (left, right), product = expr.args, Head(np.matmul, shape=shape)
+    left, right = expr.args
     if _is_lifted(right, _AS_COLUMN) and expr.head.shape == (*shape, 1):
         return product(left, right.args[0])
     if _is_lifted(left, _AS_ROW) and expr.head.shape == (1, *shape):

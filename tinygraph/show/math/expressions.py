@@ -20,8 +20,10 @@ import sympy
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import REGISTRY, Function, Shape, Value
+from tinygraph.core.primitive import Primitive
 from tinygraph.core.values import map_nested
 from tinygraph.ops.arithmetic import astype
+from tinygraph.transforms.derivatives import variable
 
 Expr: TypeAlias = Any
 Indices: TypeAlias = tuple[int | None, ...]  # see indices.py
@@ -66,7 +68,8 @@ class Head:
     def __post_init__(self) -> None:
         function = getattr(self.function, "ufunc", None) or self.function
         function, key = _AS_LOGIC.get(function, function), fingerprint(dict(self.options))
-        name = self.name or REGISTRY.get(function, function).__name__
+        ours = REGISTRY.get(function)
+        name = self.name or (ours.name if isinstance(ours, Primitive) else function.__name__)
         vars(self).update(function=function, name=name, key=key)
 
     def __call__(self, *arguments: Expr) -> Expr:
@@ -115,7 +118,7 @@ def applied(head: Head, operands: Sequence[Term], value: Value) -> Expr:
         expr = _ARITHMETIC[head.function](*arguments)
         if not expr.has(sympy.zoo, sympy.nan, sympy.oo, sympy.I):
             return expr
-    return arguments[0] if head.function is astype else head(*arguments)
+    return arguments[0] if head.function in (astype, variable) else head(*arguments)
 
 
 def rewritten(

@@ -83,7 +83,7 @@ def along(value: Value, index: int) -> Indices:
 
 def of_constant(x: Value) -> Term:
     values = np.ravel(x)
-    if np.all(values == values[0]):
+    if np.unique(values).size == 1:
         return Term(constant(values[0]), np.asarray(x), (None,) * np.ndim(x))
     return Term(constant(values), np.asarray(x), along(x, _UNMET))
 

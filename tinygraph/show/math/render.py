@@ -78,18 +78,15 @@ def on_one_line(math: Math) -> Sequence[Math]:
             return top, t.sign("/"), bottom.within(Binding.POWER)
         case Form.POWER:
             base, exponent = math.parts
-            small = raised(as_text(exponent))
-            return (base, t.sign(small)) if small else (base, t.sign("^"), _atom(exponent))
+            if small := raised(as_text(exponent)):
+                return base, t.sign(small)
+            return base, t.sign("^"), exponent.within(Binding.ATOM)
         case Form.ROOT:
-            return t.sign("√"), _atom(*math.parts)
+            return t.sign("√"), math.parts[0].within(Binding.ATOM)
         case Form.MATRIX:
             rows = (t.listed(x.parts) if set(x.parts) != {t.DOTS} else t.DOTS for x in math.parts)
             return (t.listed(list(rows)),)
     return ()
-
-
-def _atom(math: Math) -> Math:
-    return math.within(Binding.ATOM)
 
 
 def _ends_in_fraction(math: Math) -> bool:
@@ -120,26 +117,26 @@ def case_lines(cases: Math) -> list[str]:
     return [f"{brace} {value:{width}}   {when}" for brace, (value, when) in zip(braces, rows)]
 
 
+# For each form with parts: what goes around them, and what goes between them.
 _IN_LATEX = {
-    Form.TALL: r"\left{} {} \right{}",
-    Form.FRACTION: r"\frac{{{}}}{{{}}}",
-    Form.POWER: "{{{}}}^{{{}}}",
-    Form.ROOT: r"\sqrt{{{}}}",
-    Form.SIGMA: r"\sum_{{{}}}",
+    Form.ROW: ("%s", " "),
+    Form.PRODUCT: ("%s", " "),
+    Form.FRACTION: (r"\frac{%s}", "}{"),
+    Form.POWER: ("{%s}", "}^{"),
+    Form.ROOT: (r"\sqrt{%s}", ""),
+    Form.SIGMA: (r"\sum_{%s}", ""),
+    Form.CASES: (r"\begin{cases} %s \end{cases}", r" \\ "),
+    Form.MATRIX: (r"\begin{bmatrix} %s \end{bmatrix}", r" \\ "),
+    Form.CELLS: ("%s", " & "),
 }
-_ENVIRONMENTS = {Form.CASES: "cases", Form.MATRIX: "bmatrix"}  # also their CSS classes
 
 
 def as_latex(math: Math) -> str:
     """LaTeX for math mode."""
-    form, text = math.form, math.text
-    if kind := _ENVIRONMENTS.get(form):
-        rows = r" \\ ".join(" & ".join(map(as_latex, row.parts)) for row in math.parts)
-        return rf"\begin{{{kind}}} {rows} \end{{{kind}}}"
-    parts = [as_latex(part) for part in math.parts]
+    form, text, parts = math.form, math.text, [as_latex(part) for part in math.parts]
     match form:
-        case Form.ROW | Form.PRODUCT:
-            return " ".join(parts)
+        case Form.TALL:
+            return r"\left{} {} \right{}".format(*parts)
         case Form.INDEXED:
             above = "".join(f"^{{{part}}}" for part in parts[1:])
             return parts[0] + above + f"_{{{latex_math(text)}}}" * bool(text)
@@ -149,7 +146,7 @@ def as_latex(math: Math) -> str:
             return rf"\mathrm{{{latex_math(text).replace('e-', 'e{-}')}}}"
         case Form.SIGN if math in (t.DOTS, t.THIN_SPACE):
             return r"\cdots" if math == t.DOTS else r"\,"
-    return _IN_LATEX[form].format(*parts) if parts else latex_math(text)
+    return _IN_LATEX[form][0] % _IN_LATEX[form][1].join(parts) if parts else latex_math(text)
 
 
 _IN_MATHML = {
@@ -163,6 +160,8 @@ _IN_MATHML = {
     Form.POWER: "<msup>{parts}</msup>",
     Form.ROOT: "<msqrt>{parts}</msqrt>",
     Form.SIGMA: '<munder><mo lspace="0.1em" rspace="0.1em">∑</mo>{parts}</munder>',
+    Form.CASES: '<mrow><mo>{{</mo><mtable class="cases">{parts}</mtable></mrow>',
+    Form.MATRIX: '<mrow><mo>[</mo><mtable class="bmatrix">{parts}</mtable><mo>]</mo></mrow>',
     Form.IF: '<mrow data-if="{text}">{parts}</mrow>',
     Form.UNLESS: '<mrow data-unless="{text}">{parts}</mrow>',
 }
@@ -179,9 +178,9 @@ _SPECIAL_IN_MATHML = {
 def as_mathml(math: Math) -> str:
     """One element of MathML."""
     form, text = math.form, escape(math.text)
-    if not math.parts and math in _SPECIAL_IN_MATHML:
-        return _SPECIAL_IN_MATHML[math]
     match form:
+        case Form.NAME | Form.SIGN if math in _SPECIAL_IN_MATHML:
+            return _SPECIAL_IN_MATHML[math]
         case Form.WORDS:
             return "<mtext>" + text.replace(" ", "\N{NO-BREAK SPACE}") + "</mtext>"
         case Form.SLOT:
@@ -195,16 +194,12 @@ def as_mathml(math: Math) -> str:
             marks = "".join(f"<mi>{c}</mi>" if c.isalpha() else f"<mn>{c}</mn>" for c in text)
             tag = "msub" if not above else "msubsup" if text else "msup"
             return f"<{tag}>{base}{f'<mrow>{marks}</mrow>' * bool(text)}{''.join(above)}</{tag}>"
-        case Form.CASES | Form.MATRIX:
-            cells = ((f"<mtd>{as_mathml(x)}</mtd>" for x in row.parts) for row in math.parts)
-            rows = "".join(f"<mtr>{''.join(row)}</mtr>" for row in cells)
-            left_mark, right_mark = ("{", "") if form is Form.CASES else ("[", "<mo>]</mo>")
-            table = f'<mtable class="{_ENVIRONMENTS[form]}">{rows}</mtable>'
-            return f"<mrow><mo>{left_mark}</mo>{table}{right_mark}</mrow>"
+        case Form.CELLS:
+            return f"<mtr>{''.join(f'<mtd>{as_mathml(cell)}</mtd>' for cell in math.parts)}</mtr>"
     return _IN_MATHML[form].format(text=text, parts=mathml_row(math))
 
 
 def mathml_row(math: Math) -> str:
-    """The elements inside a node. A row's are not nested, so its operators keep their spacing."""
+    """The elements inside a node. Rows within a row are opened up."""
     parts = _flat(math, _in_a_row) if _in_a_row(math) else math.parts
     return "".join(map(as_mathml, parts))

@@ -26,8 +26,9 @@ class Form(IntEnum):
     ROOT = auto()
     INDEXED = auto()  # a base and perhaps a superscript; the text is the subscript
     SIGMA = auto()  # the sign, with what it runs over
-    CASES = auto()  # ROWs of a value and its condition
-    MATRIX = auto()  # ROWs of entries
+    CASES = auto()  # for each case, CELLS with its value and its condition
+    MATRIX = auto()  # CELLS for each row
+    CELLS = auto()
     IF = auto()  # a row that a page shows only if the number that the text names is not 0,
     UNLESS = auto()  # or only if it is
 
@@ -197,10 +198,11 @@ def sigma(over: Math, term: Math) -> Math:
 
 
 def matrix(rows: Sequence[Sequence[Math]]) -> Math:
-    return Math(Form.MATRIX, tuple(row(*entries) for entries in rows))
+    return Math(Form.MATRIX, tuple(Math(Form.CELLS, tuple(entries)) for entries in rows))
 
 
 def cases(branches: Sequence[tuple[Math, Math]], otherwise: Math) -> Math:
     """The value beside the first condition that holds."""
-    rows = [row(value, row(words("if "), condition)) for condition, value in branches]
-    return Math(Form.CASES, (*rows, row(otherwise, words("otherwise"))), binding=Binding.SIGMA)
+    rows = [(value, row(words("if "), condition)) for condition, value in branches]
+    table = matrix([*rows, (otherwise, words("otherwise"))])
+    return table._replace(form=Form.CASES, binding=Binding.SIGMA)
