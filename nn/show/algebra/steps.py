@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sympy
 
+from nn.activations import find_activation
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS
 from nn.show.algebra.matrices import descent_step, matrix_form
 from nn.show.algebra.notation import LayerPrinter, Theta, Threshold, lettered, reason
 from nn.show.algebra.running import constants
 from nn.show.subject import activation_label
+from tinygraph.ops.activations import sigmoid
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.document import Equation, Item, Sentence
 from tinygraph.show.math.expressions import Expr
@@ -46,11 +48,10 @@ class Steps:
     def forward(self, layer: int, unit: Subscript = None) -> list[Item]:
         write, forward = self.printer(layer, unit=unit), self._forward(layer)
         real = self.formulas.net.layers[layer]
-        name = activation_label(real)
         offset = "adds its bias" if self._is_theta else "subtracts its threshold"
-        function = name if real.activation_name.isidentifier() else "the activation"
+        function = activation_label(real) if real.activation_name.isidentifier() else "the activation"
         applies = "" if forward[s.OUTPUT] == s.NET_INPUT else f", then applies {function}"
-        short = " (σ)" if name == "sigmoid" else ""
+        short = " (σ)" if find_activation(real.activation) is sigmoid else ""
         return [
             Sentence(f"A unit weighs its inputs and {offset}{applies}{short}."),
             *(Equation(write(x), write(expr), kind=_RESULT) for x, expr in forward.items()),

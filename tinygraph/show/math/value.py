@@ -34,6 +34,7 @@ class Symbolic(Operand):
 
     The expression is for the whole array or, given `indices`, for its typical element.
 
+    >>> import sympy
     >>> x = Symbolic(sympy.Symbol("x"), 3.0)
     >>> y = x * x / 2
     >>> y.expr, y.value
