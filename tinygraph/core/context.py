@@ -59,10 +59,10 @@ def in_scope(
     token = SCOPE.set(scope)
     try:
         result = function(*args, **kwargs)
+        scope.returned = getattr(result, "serial", None)
+        return result
     finally:
         SCOPE.reset(token)
-    scope.returned = getattr(result, "serial", None)
-    return result
 
 
 @contextmanager
