@@ -78,9 +78,9 @@ class Example:
         return np.asarray(evaluate(expr, self.layers[layer]))
 
     def value(self, layer: int, expr: Expr, source: int, unit: int) -> float:
-        if _is_of_one_weight(expr):
+        if symbols := _symbols_of_one_weight(expr):
             # One weight's update: there is no need to work out the whole matrix.
-            own = {x: self.value(layer, x, source, unit) for x in expr.free_symbols}
+            own = {x: self.value(layer, x, source, unit) for x in symbols}
             return float(evaluate(expr, own))
         values = self.values(layer, expr)
         place = [index if n > 1 else 0 for index, n in zip((unit, source), values.shape[::-1])]
@@ -100,8 +100,10 @@ def of_units(examples: Sequence[Example], layer: int) -> Iterator[Array]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_of_one_weight(expr: Expr) -> bool:
-    return bool(expr.args) and expr.has(INPUT, WEIGHT) and not expr.has(Applied)
+def _symbols_of_one_weight(expr: Expr) -> tuple[Expr, ...]:
+    """The symbols of `expr`, if it is plain arithmetic on a weight or an input."""
+    is_plain = expr.args and expr.has(INPUT, WEIGHT) and not expr.has(Applied)
+    return tuple(expr.free_symbols) if is_plain else ()
 
 
 def agree(derived: Array, autodiff: Array) -> bool:

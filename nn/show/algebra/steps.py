@@ -49,7 +49,8 @@ class Steps:
         write, forward = self.printer(layer, unit=unit), self._forward(layer)
         real = self.formulas.net.layers[layer]
         offset = "adds its bias" if self._is_theta else "subtracts its threshold"
-        function = activation_label(real) if real.activation_name.isidentifier() else "the activation"
+        is_named = real.activation_name.isidentifier()
+        function = activation_label(real) if is_named else "the activation"
         applies = "" if forward[s.OUTPUT] == s.NET_INPUT else f", then applies {function}"
         short = " (σ)" if find_activation(real.activation) is sigmoid else ""
         return [
