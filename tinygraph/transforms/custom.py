@@ -58,12 +58,12 @@ class CustomPrimitive(Primitive):
         return wrap(self._held(output)) if options and type(output) is Tensor else output
 
     def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
-        result = self.rule(*values, **options)
+        result = super().run(values, options)
         if type(result) is not tuple:
             raise self._malformed()
         closures = [closure and functools.partial(_as_gradient, closure) for closure in result[1:]]
         if any(isinstance(x, Operand) for x in values):
-            return self.value(values, options), *closures
+            return result[0], *closures
         output = self._held(result[0])
         if self.kind is Kind.ELEMENTWISE:
             shape = np.broadcast_shapes(*map(np.shape, values))
