@@ -128,9 +128,10 @@ class RowFlow:
                 slides = 0 < b.ndim < a.ndim and of_b[0] is Role.ROWS
                 if not (slides and of_a[-b.ndim] is Role.OTHER):
                     continue
-                before = zip(a.shape[: -b.ndim], of_a)
+                before, is_stretched = zip(a.shape[: -b.ndim], of_a), a.shape[-b.ndim] == 1
                 # On a plain array None leaves no mark, and a third axis is most likely from one.
-                if (b.shape[0], Role.ROWS) in before and (a in self._roles or a.ndim == 2):
+                is_sure = (a in self._roles or a.ndim == 2) and (b in self._roles or is_stretched)
+                if is_sure and (b.shape[0], Role.ROWS) in before:
                     self.pairings.append(Pairing(call, (a.shape, b.shape)))
         return roles
 

@@ -75,7 +75,8 @@ def replayed(node: Any) -> tuple[Sequence[Closure | None], Value]:
 
     def on_tensors(position: int, g: Value, y: Value) -> Value:
         try:
-            return as_array(rule_on_tensors()[1 + position](g, y))
+            share = rule_on_tensors()[1 + position](g, y)
+            return share if node.op.is_built_in else as_array(share)
         except Exception as error:
             if node.op.is_built_in or not _needs_arrays(error):
                 raise

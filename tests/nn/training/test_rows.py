@@ -118,6 +118,14 @@ def test_rows_paired_on_purpose_train(name, batch_size):
     assert (flat(fit(ON_PURPOSE[name], batch_size=batch_size)) != flat(regressor())).any()
 
 
+def test_as_many_outputs_as_rows_are_no_pairing_even_in_a_loss_for_square_batches():
+    def loss(p, t):
+        return np.linalg.svd((p - t) * np.arange(1, 5))[1].sum()
+
+    net = fit(loss, np.tile(Y, 4), regressor(4), batch_size=4)
+    assert (flat(net) != flat(regressor(4))).any()
+
+
 class Fourier(nn.Module):
     def __init__(self, frequencies):
         self.frequencies, self.layer = frequencies, nn.Dense(len(frequencies), 1, "linear", seed=0)
