@@ -117,7 +117,7 @@ def check_plain(net: MLP) -> None:
     """Refuse a network that the textbook's layers, and so its signals, would not describe."""
     if is_plain(net):
         return
-    cause = f"This {type(net).__name__} has its own forward, __call__ or trace"
+    cause = f"This {type(net).__name__} has its own forward or __call__"
     for number, layer in enumerate(net.layers):
         if not isinstance(layer, Dense):
             cause = f"layers[{number}] is a {type(layer).__name__}, not a Dense"

@@ -167,15 +167,6 @@ class MLP(Module):
             x = layer(x)
         return x
 
-    def trace(self, x: Value) -> list[tuple[Value, Value]]:
-        """The net input and the output of each layer."""
-        steps = []
-        for layer in self.layers:
-            z = layer.net_input(x)
-            x = layer.activate(z)
-            steps.append((z, x))
-        return steps
-
     def predict(self, X: Any) -> Array:
         """The outputs for the rows of `X` (or for one example) as an array, with no graph."""
         X = in_order("X", X, self._fitted_columns[0])
@@ -203,14 +194,14 @@ def inherits(module: Any, base: type, *methods: str) -> bool:
     )
 
 
+def _stack(net: Any) -> list[Any]:
+    return net.layers if inherits(net, MLP, "__call__", "forward") else [net]
+
+
 def last_layer(net: Any) -> Dense | None:
     """The layer whose output is the prediction, if no user's code runs after its activation."""
-    last = net.layers[-1] if inherits(net, MLP, "__call__", "forward") else net
+    last = _stack(net)[-1]
     return last if inherits(last, Dense, "__call__", "forward") else None
-
-
-def _stack(net: Any) -> list[Any]:
-    return net.layers if inherits(net, MLP, "__call__", "forward", "trace") else [net]
 
 
 def is_plain(net: Any) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.training.non_finite import NonFiniteError, diagnose
+from nn.training.non_finite import diagnose, training_error
 from nn.training.problem import BatchFunction, Problem, TrainState
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import Value
@@ -62,30 +62,14 @@ class EagerEngine:
         if problem.may_hide_bad_gradients or not (are_finite and math.isfinite(loss)):
             self.check_finite(batch, loss, gradients)
         if not are_finite:
-            self._fail("The optimiser's update made a weight NaN or infinite")
+            raise training_error(problem, "The optimiser's update made a weight NaN or infinite")
         problem.commit(values, after.optimizer)
         return TrainState(problem.parameters, state.rates, problem.states()), loss
 
     def check_finite(self, batch: Sequence[Array], loss: float, gradients: list[Array]) -> None:
         spoilt = [p for p, g in zip(self.problem.parameters, gradients) if not is_finite(g)]
         if spoilt or not math.isfinite(loss):
-            origin, lack = diagnose(self.problem.loss, batch, spoilt, "loss")
-            self._fail(origin, lack)
-
-    def _fail(self, what: str, lack: str | None = None) -> NoReturn:
-        lr = getattr(self.problem.optimizer, "lr", None)
-        lower = f"lower the learning rate (lr={lr}) or " if lr else ""
-        advice = f"If training diverged, {lower}scale X and Y to about unit size."
-        if lack:
-            batches = self.problem.batches
-            last = f", and the last batch has {batches.last_size}" * (
-                batches.last_size != batches.size
-            )
-            advice = (
-                f"The batch is the cause: {lack}. batch_size is {batches.size}{last}. Choose "
-                "another (None is the whole set), or have the loss allow for such a batch."
-            )
-        raise NonFiniteError(f"{what}.\n{advice} The network keeps its last finite weights.")
+            raise training_error(self.problem, *diagnose(self.problem.loss, batch, spoilt, "loss"))
 
     def average(
         self,
@@ -113,7 +97,7 @@ class EagerEngine:
 
     def evaluate(self, examples: Examples, *, penalised: bool) -> float:
         """The error, or the loss, on a whole set."""
-        measure = self.problem.loss if penalised else self.problem.error
+        measure = self.problem.loss if penalised else self.problem.objective.error
         key, parts = (id(examples), penalised), self.problem.parts(examples)
 
         def function(batch: list[Value]) -> tuple[Value, list[Value]]:

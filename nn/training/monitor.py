@@ -6,14 +6,14 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from nn.data import Array, Examples
 from nn.history import History
 from nn.training.eager import EagerEngine
-from nn.training.non_finite import NonFiniteError, diagnose
+from nn.training.non_finite import validation_error
 from nn.training.progress import Progress
 from tinygraph.core.operand import Function
 from tinygraph.tensor import Tensor
@@ -69,7 +69,7 @@ class Monitor:
         error = self.engine.evaluate(self.validation, penalised=False)
         self.history.validation_loss.append(error)
         if not math.isfinite(error):
-            self._fail(self.validation)
+            raise validation_error(self.engine.problem, self.validation, len(self.history.loss))
         if not error < self.best_error:
             return False
         self.best_error, self.history.best_epoch = error, len(self.history.loss) - 1
@@ -78,18 +78,6 @@ class Monitor:
             every = problem.selection.leaves() if self.callbacks else problem.parameters
             self.best_weights = {p: p.data.copy() for p in every}
         return True
-
-    def _fail(self, validation: Examples) -> NoReturn:
-        problem = self.engine.problem
-        what = f"validation loss after epoch {len(self.history.loss)}"
-        origin, lack = diagnose(problem.error, validation.arrays, (), what)
-        advice = (
-            f"The validation set is the cause: {lack}. Hold out more rows."
-            if lack
-            else "Mask or drop the validation rows that cause it; or, if training diverged, lower "
-            "the learning rate."
-        )
-        raise NonFiniteError(f"{origin}.\n{advice} The network keeps finite weights.")
 
     def _reached_tol(self, improved: bool) -> bool:
         """The epoch's mean only suggests it: the weights that `fit` would return must confirm."""

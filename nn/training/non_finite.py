@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nn.data import Array
+from nn.data import Array, Examples
+from nn.training.problem import Problem
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.values import is_finite
 from tinygraph.ops.arithmetic import divide, log
@@ -24,6 +25,32 @@ class NonFiniteError(FloatingPointError, ValueError):
     Traceback (most recent call last):
     nn.training.non_finite.NonFiniteError: The loss is not finite: NaN was first made ... `log`...
     """
+
+
+def training_error(problem: Problem, origin: str, lack: str | None = None) -> NonFiniteError:
+    lr, batches = getattr(problem.optimizer, "lr", None), problem.batches
+    lower = f"lower the learning rate (lr={lr}) or " if lr else ""
+    advice = f"If training diverged, {lower}scale X and Y to about unit size."
+    if lack:
+        is_short = batches.last_size != batches.size
+        last = f", and the last batch has {batches.last_size}" if is_short else ""
+        advice = (
+            f"The batch is the cause: {lack}. batch_size is {batches.size}{last}. Choose another "
+            "(None is the whole set), or have the loss allow for such a batch."
+        )
+    return NonFiniteError(f"{origin}.\n{advice} The network keeps its last finite weights.")
+
+
+def validation_error(problem: Problem, held_out: Examples, epoch: int) -> NonFiniteError:
+    what = f"validation loss after epoch {epoch}"
+    origin, lack = diagnose(problem.objective.error, held_out.arrays, (), what)
+    advice = (
+        f"The validation set is the cause: {lack}. Hold out more rows."
+        if lack
+        else "Mask or drop the validation rows that cause it; or, if training diverged, lower the "
+        "learning rate."
+    )
+    return NonFiniteError(f"{origin}.\n{advice} The network keeps finite weights.")
 
 
 def diagnose(

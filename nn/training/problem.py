@@ -20,7 +20,7 @@ from tinygraph.core.operand import Value
 from tinygraph.core.storage import bound
 from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor, wrap
-from tinygraph.trace.program import NotTraceable
+from tinygraph.trace.program import NotCompilable
 
 BatchFunction: TypeAlias = Callable[[list[Value]], tuple[Value, list[Value]]]
 
@@ -103,9 +103,6 @@ class Problem:
     def states(self) -> list[State]:
         return [self.optimizer.state[p] for p in self.parameters]
 
-    def error(self, *batch: Tensor) -> Tensor:
-        return self.objective.error(*batch)
-
     def loss(self, *batch: Tensor) -> Tensor:
         """The error with its penalty."""
         error = self.objective.error(*batch)
@@ -166,7 +163,7 @@ class Problem:
         with bound(dict(zip(self.parameters, values))):
             yield
             if any(p.data is not value for p, value in zip(self.parameters, values)):
-                raise NotTraceable("it assigns to a parameter; do that in a callback")
+                raise NotCompilable("it assigns to a parameter; do that in a callback")
 
     def values(self) -> list[Array]:
         return [p.data.copy() for p in self.parameters]

@@ -11,7 +11,7 @@ machine.py     turn that into machine code
 loop.py        run it, epoch after epoch
 """
 
-from tinygraph.compiler.graph import NotCompilable
 from tinygraph.compiler.loop import Loop
+from tinygraph.trace.program import NotCompilable
 
 __all__ = ["Loop", "NotCompilable"]

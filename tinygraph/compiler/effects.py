@@ -18,12 +18,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinygraph.compiler.graph import NotCompilable
 from tinygraph.compiler.native import effect_of
 from tinygraph.compiler.snapshot import Snapshot
 from tinygraph.core.frames import is_library, user_line
 from tinygraph.tensor import Tensor
-from tinygraph.trace.program import Trace
+from tinygraph.trace.program import NotCompilable, Trace
 
 # With these, code may work out an attribute's name as it runs.
 _REFLECTION = {

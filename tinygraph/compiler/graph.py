@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,6 @@ DType: TypeAlias = np.dtype[Any]
 LEAVES = ("state", "data", "constant", "literal")
 REDUCTIONS = ("sum", "max", "min")  # a sum of two operands adds up their products
 _LITERALS = (0.0, 1.0, -1.0, 2.0, 0.5)  # part of the code; other numbers are run-time inputs
-
-
-class NotCompilable(RuntimeError):
-    """The step can't be compiled. The message says why, and what to write instead."""
 
 
 class Use(NamedTuple):
@@ -108,16 +104,16 @@ class Graph:
 
     def elementwise(self, op: str, operands: Sequence[Use], shape: Shape, dtype: DType) -> Use:
         """A node over just those axes of `shape` along which some operand varies."""
-        if simpler := self._simplified(op, operands, shape, dtype):
+        rule = self._simplifications.get(op)
+        if rule and (simpler := rule(self, operands[0], operands[1], shape, dtype)):
             return simpler
         spanned = tuple(sorted({axis for x in operands for axis in x.axes}))
-        renamed = {axis: i for i, axis in enumerate(spanned)}
-        own_shape = tuple([shape[axis] for axis in spanned])
-        return Use(self.node(op, own_shape, dtype, [x.through(renamed) for x in operands]), spanned)
-
-    def _simplified(self, op: str, xs: Sequence[Use], shape: Shape, dtype: DType) -> Use | None:
-        rules = {"multiply": self._product, "divide": self._quotient, "power": self._power}
-        return rules[op](xs[0], xs[1], shape, dtype) if op in rules else None
+        if spanned and spanned[-1] >= len(spanned):  # close the gaps in their numbering
+            renamed = {axis: i for i, axis in enumerate(spanned)}
+            operands = [x.through(renamed) for x in operands]
+        return Use(
+            self.node(op, tuple([shape[axis] for axis in spanned]), dtype, operands), spanned
+        )
 
     def _product(self, a: Use, b: Use, shape: Shape, dtype: DType) -> Use | None:
         def times(*factors: Use) -> Use:
@@ -154,6 +150,8 @@ class Graph:
                 "multiply" if n > 0 else "divide", [result, base], shape, dtype
             )
         return result
+
+    _simplifications: ClassVar = {"multiply": _product, "divide": _quotient, "power": _power}
 
     def reduce(
         self, op: str, operands: Sequence[Use], shape: Shape, over: Axes, dtype: DType

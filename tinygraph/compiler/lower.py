@@ -9,23 +9,14 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from tinygraph.compiler.graph import (
-    Axes,
-    DType,
-    Graph,
-    LoweredStep,
-    Node,
-    NotCompilable,
-    Use,
-    storage,
-)
+from tinygraph.compiler.graph import Axes, DType, Graph, LoweredStep, Node, Use, storage
 from tinygraph.compiler.integers import Ranges
 from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.core.frames import Line
 from tinygraph.core.operand import Function, Shape, Value
 from tinygraph.core.primitive import Primitive
 from tinygraph.ops import activations, arithmetic, indexing, matmul, reductions, shapes
-from tinygraph.trace.program import Call, NotTraceable, Trace
+from tinygraph.trace.program import Call, NotCompilable, Trace
 from tinygraph.trace.tracer import trace_of
 
 # step(state, batch) -> (the next state, a scalar)
@@ -46,8 +37,8 @@ def trace_step(
     try:
         likes = [*state, *(array[:rows] for array in data)]
         return trace_of(on_one_list, likes, has_kernel, with_lines)
-    except NotTraceable as refusal:
-        raise NotCompilable(str(refusal)) from None
+    except NotCompilable:
+        raise
     except Exception as error:  # code that works on arrays can fail on a tracer in any way
         raise NotCompilable(
             f"it needs real arrays ({type(error).__name__}: {error}); write it with NumPy calls"
@@ -92,14 +83,11 @@ class View(NamedTuple):
 
     use: Use
     shape: Shape
+    dtype: DType
 
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def dtype(self) -> DType:
-        return self.use.node.dtype
 
     def over(self, base: Any) -> Any:
         """An array of the node's shape, seen as this view sees the node."""
@@ -125,7 +113,8 @@ _broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
 def _broadcast(xs: Sequence[View]) -> tuple[list[Use], Shape]:
     """The views' nodes on the axes of the shape that they broadcast to, and that shape."""
     shape = _broadcast_shapes(*[x.shape for x in xs])
-    return [x.use.through(range(len(shape) - len(x.shape), len(shape))) for x in xs], shape
+    shifts = [len(shape) - len(x.shape) for x in xs]
+    return [x.use.through(range(n, len(shape))) if n else x.use for x, n in zip(xs, shifts)], shape
 
 
 class _Lowering:
@@ -159,12 +148,12 @@ class _Lowering:
                     f"it makes integers that may not fit in {dtype} or in 53 bits; "
                     "compute in floats, with .astype(float) and np.trunc"
                 )
-        return View(use, shape)
+        return View(use, shape, dtype)
 
     def lift(self, x: Value, dtype: DType | None = None) -> View:
         """A view or a constant, as a view of the given dtype."""
         if isinstance(x, View):
-            return x if dtype is None else self.astype(x, dtype=dtype)
+            return x if dtype is None or x.dtype == dtype else self.astype(x, dtype=dtype)
         values = np.asarray(x).astype(dtype or np.result_type(x), copy=False)
         if values.dtype.kind in "iu" and (values != x).any():
             self.refuse(f"it uses an integer that does not fit in {dtype}")

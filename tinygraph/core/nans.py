@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +13,11 @@ from tinygraph.core.operand import Operand, Value
 from tinygraph.core.overflow import distrusting, has_overflowed
 
 
-class Backpropagate(Protocol):
-    def __call__(
-        self,
-        nodes: list[Any],
-        seed: Value,
-        closures_of: ClosuresOf | None = None,
-        ends: Sequence[Any] = (),
-    ) -> Gradients: ...
+def handling_nans(chain_rule: Callable[..., Gradients]) -> Callable[..., Gradients]:
+    """`chain_rule`, run again with masks if it makes a NaN or one reaches a leaf.
 
-
-def handling_nans(chain_rule: Callable[..., Gradients]) -> Backpropagate:
-    """`chain_rule`, run again with masks if it makes a NaN or one reaches `ends` (the leaves).
-
-    Masks would double the cost of every pass, and nearly every pass can do without them.
+    Masks would double the cost of every pass, and nearly every pass can do without them. The
+    result also takes `ends`, the nodes to look at in place of the leaves.
     """
     until_nan = np.errstate(all="ignore", invalid="raise")(chain_rule)
     quietly = np.errstate(all="ignore")(chain_rule)

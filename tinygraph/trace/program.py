@@ -21,8 +21,8 @@ from tinygraph.core.storage import is_unchanged
 from tinygraph.tensor import Tensor, wrap
 
 
-class NotTraceable(RuntimeError):
-    """Some code needs real numbers. The message says why, and what to write instead."""
+class NotCompilable(RuntimeError):
+    """Some code needs real numbers, or Python. The message says why, and what to write instead."""
 
 
 class Variable:

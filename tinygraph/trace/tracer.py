@@ -20,7 +20,7 @@ from tinygraph.core.primitive import Kind, Primitive
 from tinygraph.core.values import map_nested
 from tinygraph.ops.matmul import matmul
 from tinygraph.tensor import next_serial
-from tinygraph.trace.program import Call, NotTraceable, Trace, Variable
+from tinygraph.trace.program import Call, NotCompilable, Trace, Variable
 
 _MOST_CALLS = 100_000
 
@@ -104,11 +104,11 @@ class _Tracing:
         self.trace, self.is_basic, self.with_lines = Trace(), is_basic, with_lines
         self.level = next_serial()  # above that of any trace that this one runs inside
         self.expanding: set[Primitive] = set()
-        self.refusal: NotTraceable | None = None  # kept, since the code's own `except` may hide it
+        self.refusal: NotCompilable | None = None  # kept, since the code's own `except` may hide it
         self.is_over = False
 
     def refuse(self, reason: str) -> NoReturn:
-        refusal = NotTraceable(f"{reason} (at {user_line()})")
+        refusal = NotCompilable(f"{reason} (at {user_line()})")
         self.refusal = self.refusal or refusal
         raise refusal
 

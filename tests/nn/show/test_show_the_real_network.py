@@ -55,7 +55,7 @@ def with_own(part, method):
 
 
 DIFFERENT = {
-    **{f"MLP.{m}": plain(doubling(nn.MLP, m)) for m in ("forward", "__call__", "trace")},
+    **{f"MLP.{m}": plain(doubling(nn.MLP, m)) for m in ("forward", "__call__")},
     **{
         f"Dense.{m}": with_layer(doubling(nn.Dense, m)(2, 2, seed=0))
         for m in ("forward", "__call__", "net_input", "activate")

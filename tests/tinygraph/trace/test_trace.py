@@ -16,7 +16,7 @@ from tinygraph.core.storage import bound
 from tinygraph.ops.indexing import getitem
 from tinygraph.tensor import wrap
 from tinygraph.trace.non_finite import gradient_origins, value_origins
-from tinygraph.trace.program import NotTraceable, Trace
+from tinygraph.trace.program import NotCompilable, Trace
 from tinygraph.trace.recording import recording
 from tinygraph.trace.tracer import trace_of
 
@@ -88,7 +88,7 @@ def test_the_inner_trace_has_the_higher_level():
 def test_a_tracer_is_refused_after_its_trace():
     kept = []
     trace_of(lambda xs: kept.extend(xs) or xs, [np.ones(2)], lambda op: True)
-    with pytest.raises(NotTraceable, match="keeps a value"):
+    with pytest.raises(NotCompilable, match="keeps a value"):
         kept[0] + 1
 
 
