@@ -100,6 +100,10 @@ class Examples:
     def take(self, rows: Array) -> Examples:
         return Examples(*(array[rows] for array in self.arrays))
 
+    def spread(self, most: int) -> Examples:
+        """Up to `most` rows, evenly spaced."""
+        return self.take(np.linspace(0, len(self) - 1, min(len(self), most)).astype(int))
+
     def hold_out(self, rows: Array) -> tuple[Examples, Examples]:
         """The other rows, and these. To need no second copy, it reorders the arrays in place."""
         kept = np.delete(np.arange(len(self)), rows)

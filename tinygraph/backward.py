@@ -8,7 +8,7 @@ Any other node's is a sum of shares, one from each operation that used it:
 
 Each share is what that operation's closure makes of the operation's own gradient. So a node can
 pass its gradient on only once all of its users have passed on theirs: the nodes are visited in
-reverse topological order.
+reverse topological order. (A `Node` here is a Tensor.)
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ _SERIAL = attrgetter("serial")
 
 def backward(root: Node, seed: Value = None) -> None:
     """Set `.grad` on `root`, and on every tracked node that it came from."""
+    # `backpropagate` is `chain_rule`, below. The seed is the root's own gradient: 1, unless given.
     gradients = backpropagate(topological_order(root), seed_for(root, seed))
     for node, gradient in gradients.items():
         if gradient is None:  # it reaches the root only through steps with no slope
@@ -45,7 +46,7 @@ def backward(root: Node, seed: Value = None) -> None:
 def topological_order(root: N, since: int = 0) -> list[N]:
     """`root` and the tracked nodes that it came from, each after its own inputs.
 
-    Nodes whose serial is below `since` are left out, as if they were constants.
+    Only `tg.grad` passes `since`, to leave out the nodes that are older than its call.
     """
     nodes, seen = [root], {root}
     for node in nodes:  # the list grows as we walk it
@@ -62,20 +63,21 @@ def chain_rule(
 ) -> Gradients:
     """The gradient of each of `nodes`, given that the last one's is `seed`.
 
-    `closures_of` is the engine's one hook. Hand it closures that work on Tensors, and the
-    gradients are graphs that can be differentiated again; on symbols, and they are formulas.
+    Skip `closures_of` on a first reading. It is the engine's one hook, by which other closures
+    take the place of a node's own: ones that work on Tensors, say, for second derivatives.
     """
-    gradients: Gradients = dict.fromkeys(reversed(nodes))
+    gradients: Gradients = dict.fromkeys(reversed(nodes))  # None until a share arrives
     gradients[nodes[-1]] = seed
-    for node, upstream in gradients.items():  # by its turn, every share has been added in
+    for node, upstream in gradients.items():  # by a node's turn, its users have added their shares
         if upstream is None or not node.inputs:
             continue
         closures, output = closures_of(node) if closures_of else (node.closures, node.output)
         for i, x in enumerate(node.inputs):
-            if isinstance(x, Operand) and x in gradients and (closure := closures[i]):
-                share, like = closure(upstream, output), node.given[i]
-                if share.shape != like.shape or share.dtype is not like.dtype:
-                    share = unbroadcast(share, like, node)
+            is_wanted = isinstance(x, Operand) and x in gradients  # a constant needs no gradient
+            if is_wanted and (closure := closures[i]):
+                share, given = closure(upstream, output), node.given[i]
+                if share.shape != given.shape or share.dtype is not given.dtype:
+                    share = unbroadcast(share, given, node)
                 so_far = gradients[x]
                 gradients[x] = share if so_far is None else so_far + share
     return gradients

@@ -29,19 +29,22 @@ from tinygraph.core.primitive import Primitive
 from tinygraph.core.storage import evaluate, frozen_values
 
 next_serial = itertools.count().__next__
-_new = object.__new__
+_new = object.__new__  # a blank Tensor: results need none of the checks that a user's data gets
 
 
 class Tensor(Guarded):
     """A node of the graph: an array, and where it came from.
 
     A *leaf* is made from data, as a weight is. A Tensor is *tracked* if it requires a gradient.
-    (The base class supplies `.data`, NumPy's operators and methods, and printing.)
+    The base class supplies NumPy's operators and methods, printing, and `.data`: the array in
+    `.stored`, lent out so that writing to it can't spoil a graph that was built before.
 
-    >>> x = tg.Tensor([1.0, 2.0], requires_grad=True, name="x")
-    >>> np.sum(x * x).backward()
-    >>> x.grad
+    >>> w = tg.Tensor([1.0, 2.0], requires_grad=True)
+    >>> loss = np.sum(w * w)
+    >>> loss.backward()
+    >>> w.grad
     array([2., 4.])
+    >>> w.data -= 0.1 * w.grad  # one step of gradient descent
     """
 
     __slots__ = ("closures", "given", "op", "options", "output", "scope", "serial")
@@ -69,13 +72,13 @@ class Tensor(Guarded):
 
     def apply(self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]) -> Tensor:
         """Compute `op` of `inputs`, one of which is this Tensor, and link the result to them."""
-        for x in inputs if op.differentiable and TRACKING.get() else ():
-            if isinstance(x, Tensor) and x.requires_grad:
-                break
-        else:  # no gradient will come this way, so there is nothing to remember
-            return wrap(evaluate(op, inputs, options), op)
+        tracked = False
+        for x in inputs:
+            tracked = tracked or (isinstance(x, Tensor) and x.requires_grad)
+        if not (tracked and op.differentiable and TRACKING.get()):
+            return wrap(evaluate(op, inputs, options), op)  # no gradient will come this way
 
-        given = frozen_values(inputs)
+        given = frozen_values(inputs)  # their arrays, safe from later updates
         result = op.run(given, options)  # the rule's output, then its closures
 
         node = _new(Tensor)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.training.non_finite import diagnose, training_error
+from nn.training.non_finite import training_error
 from nn.training.problem import BatchFunction, Problem, TrainState
 from tinygraph.core.batches import Batches
 from tinygraph.core.operand import Value
@@ -62,14 +62,14 @@ class EagerEngine:
         if problem.may_hide_bad_gradients or not (are_finite and math.isfinite(loss)):
             self.check_finite(batch, loss, gradients)
         if not are_finite:
-            raise training_error(problem, "The optimiser's update made a weight NaN or infinite")
+            raise training_error(problem, batch, None)
         problem.commit(values, after.optimizer)
         return TrainState(problem.parameters, state.rates, problem.states()), loss
 
     def check_finite(self, batch: Sequence[Array], loss: float, gradients: list[Array]) -> None:
         spoilt = [p for p, g in zip(self.problem.parameters, gradients) if not is_finite(g)]
         if spoilt or not math.isfinite(loss):
-            raise training_error(self.problem, *diagnose(self.problem.loss, batch, spoilt, "loss"))
+            raise training_error(self.problem, batch, spoilt)
 
     def average(
         self,

@@ -16,10 +16,11 @@ from nn.training.problem import Problem
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Shape, Value
+from tinygraph.ops.arithmetic import multiply
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.trace.program import Call, Trace, Variable
 from tinygraph.trace.recording import recording
-from tinygraph.trace.rows import RowFlow
+from tinygraph.trace.rows import Role, RowFlow
 
 _ROUNDING = 1e-6  # by which scaled targets may overshoot their range
 _SMALL_GRADIENT = 1e-3  # that the ε in ln(Σ + ε) may leave where there would be none
@@ -40,7 +41,7 @@ class Trial:
     @classmethod
     def of(cls, problem: Problem, arrays: Sequence[Array], *, is_first: bool = False) -> Trial:
         """The first trial includes the penalty, and refuses Tensors that training would miss."""
-        tensors = list(map(wrap, arrays))
+        tensors = [wrap(x.ravel().reshape(x.shape)) for x in arrays]  # with no mark of a None
         with problem.reads.recording() if is_first else recording() as trace:
             trial = cls(trace, [trace.variable(x) for x in tensors])
             try:
@@ -102,10 +103,15 @@ def _check_pairings(problem: Problem, arrays: list[Array], flow: RowFlow) -> Non
 
 
 def _pairing_error(call: Call, a: Shape, b: Shape) -> ValueError:
+    mend = (
+        "Prediction and target are both rows × outputs: keep both that way, or take [:, 0] of both"
+    )
+    if call.op.takes_indices:
+        mend = "To pick one column for each row, write p[np.arange(len(p)), y[:, 0].astype(int)]"
     return ValueError(
-        f"The loss broadcasts shape {a} against {b} into {np.broadcast_shapes(a, b)} in "
-        f"`{call.op.name}`, at {call.line}. That pairs every row with every other. Prediction and "
-        f"target are both rows × outputs: keep both that way, or take [:, 0] of both. {_ON_PURPOSE}"
+        f"The loss broadcasts shape {a} against {b} into {call.outputs[0].shape} in "
+        f"`{call.op.name}`, at {call.line}. That pairs every row with every other. {mend}. "
+        f"{_ON_PURPOSE}"
     )
 
 
@@ -113,25 +119,37 @@ def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: 
     """Refuse an array with a value for each row of the set, which a batch's rows don't follow."""
     trace, rows = trial.trace, trial.batch[0].shape[0]
     failed = [trace.failed] if trace.failed and trial.failure and rows < max(sizes) else []
-    of_batch, of_target = trace.dependents(trial.batch), trace.dependents(trial.batch[1:2])
     sizes = sizes - {1, problem.net.outputs}
+    of_batch, of_target = trace.dependents(trial.batch), trace.dependents(trial.batch[1:2])
+
+    def is_misplaced(call: Call, x: Variable, array: Variable) -> bool:
+        """A grid, or a kernel's centres, may be as many as the rows, and yet belong to none."""
+        role = flow.stretched(call, x, -array.ndim)
+        is_in_net = call.scope and call.scope.path()[0].source is type(problem.net)
+        if role is None or is_in_net or not (x.is_tracked or x in of_target):
+            return False
+        if array.shape[0] == rows:  # the batch is the whole set, so only a vector can slip
+            return array.ndim == 1 and x.shape[:1] == (rows,)
+        is_weight = call.op is multiply and x.is_tracked and x in of_target
+        return is_weight or role is Role.ROWS
+
     for call in (*trace.calls, *failed):
         for x, array in itertools.permutations(call.inputs[:3], 2):
-            is_outside = array not in of_batch and not array.is_tracked
-            if not (is_outside and array.ndim and array.shape[0] in sizes and x in of_batch):
+            is_outside = array.ndim and array not in of_batch and not array.is_tracked
+            if not (is_outside and x in of_batch and array.shape[0] in sizes):
                 continue
-            # The inputs alone may well be set against the whole set, as in a kernel.
-            is_error = x.is_tracked or x in of_target
-            if call not in failed and not (is_error and flow.stretches(call, x, -array.ndim)):
-                continue
-            if array.shape[0] == rows and call not in failed:
-                raise _pairing_error(call, x.shape, array.shape)
-            raise ValueError(
-                f"The loss sets an outside array of shape {array.shape}, with a value for each row "
-                f"of the set, against shape {x.shape} from a batch of {rows} row(s), in "
-                f"`{call.op.name}`, at {call.line}. Its values don't line up with the batch's "
-                f"rows. Pass weights as sample_weight=, and anything else in Y. {_ON_PURPOSE}"
-            ) from trial.failure
+            if call in failed or is_misplaced(call, x, array):
+                fault = "Its values don't line up with the batch's rows"
+                if array.shape[0] == rows:
+                    fault = (
+                        "That pairs every row with every other: make it a column, with [:, None]"
+                    )
+                raise ValueError(
+                    f"The loss sets an outside array of shape {array.shape}, with a value for each "
+                    f"row of the set, against shape {x.shape} from a batch of {rows} row(s), in "
+                    f"`{call.op.name}`, at {call.line}. {fault}. For any batch_size, pass weights "
+                    f"as sample_weight=, and anything else in Y. {_ON_PURPOSE}"
+                ) from trial.failure
 
 
 def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> None:
@@ -139,13 +157,12 @@ def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> N
     is_tracked = trial.error is not None and trial.error.requires_grad
     if is_tracked and not (flow.compares_rows and trial.steepest(problem) < _SMALL_GRADIENT):
         return
-    count = len(problem.examples)
-    chosen = np.linspace(0, count - 1, min(count, _ROWS_TRIED)).astype(int)
-    arrays = problem.examples.take(chosen).arrays
-    together = Trial.of(problem, arrays)
-    if not together.flow().compares_rows or not (slope := together.steepest(problem)):
+    arrays = problem.examples.spread(_ROWS_TRIED).arrays
+    together = Trial.of(problem, problem.examples.spread(_ROWS_TRIED // 8).arrays)
+    if not together.flow().compares_rows:
         return
-    alone = (Trial.of(problem, [x[i : i + 1] for x in arrays]) for i in range(len(chosen)))
+    slope = together.steepest(problem) or Trial.of(problem, arrays).steepest(problem)
+    alone = (Trial.of(problem, [x[i : i + 1] for x in arrays]) for i in range(len(arrays[0])))
     if all(each.steepest(problem) < _SMALL_GRADIENT * slope for each in alone):
         raise ValueError(
             "The loss compares rows with each other, so a batch of one row gives it no gradient, "
@@ -156,15 +173,19 @@ def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> N
 
 def _check_connected(problem: Problem, trial: Trial) -> None:
     """Refuse an error whose gradient is zero whatever the weights, for any parameter it uses."""
-    trace, error = trial.trace, trial.error
-    assert error is not None
-    reached = {x.tensor for x in trace.sources([trace.variable(error)], with_slope=True)}
-    cut_off, used = [p for p in problem.parameters if p not in reached], topological_order(error)
-    blocked = [p for p in cut_off if p in set(used)]
+    assert trial.error is not None
+    graph = Trace.of(trial.error)  # unlike a recording, it has the calls of other threads too
+    reached = {
+        x.tensor.serial
+        for x in graph.sources(graph.outputs, with_slope=True)
+        if x.tensor is not None
+    }
+    cut_off = [p for p in problem.parameters if p.serial not in reached]
+    blocked = [p for p in cut_off if p in graph.variables]
     if not blocked and len(cut_off) < len(problem.parameters):
         return
     names = ", ".join(map(problem.selection.name, blocked or cut_off))
-    flat = [call for call in trace.calls if call.closures and not any(call.closures)]
+    flat = [call for call in trial.trace.calls if call.closures and not any(call.closures)]
     culprit = (
         f"It passes through `{flat[0].op.name}`, reached from {flat[0].line}. " if flat else ""
     )

@@ -60,7 +60,7 @@ class _Names:
 _names_in = functools.lru_cache(1024)(_Names)
 
 
-class _Watch:
+class _Profiler:
     """A profiling hook, which shows each function to a snapshot just before it runs."""
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
@@ -169,7 +169,7 @@ class Effects:
         with ExitStack() as undo:
 
             def watched(step: Callable[[], Trace]) -> tuple[Trace, list[str]]:
-                watch = _Watch(self.parameters)
+                watch = _Profiler(self.parameters)
                 undo.callback(watch.snapshot.restore)
                 trace = watch.run(step, self.roots)
                 owner, names = self.updated

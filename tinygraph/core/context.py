@@ -45,8 +45,8 @@ class Scope:
 TRACKING: ContextVar[bool] = ContextVar("tracking", default=True)  # off inside `no_grad`
 SCOPE: ContextVar[Scope | None] = ContextVar("scope", default=None)
 
-# While a run is recorded, this is called as recorder(operand, op, inputs, options) in place of
-# operand.apply(op, inputs, options).
+# While a run is recorded, this is called in place of operand.apply(op, inputs, options), with
+# those four and then the inputs as the user passed them.
 RECORDER: ContextVar[Callable[..., Any] | None] = ContextVar("recorder", default=None)
 
 

@@ -19,7 +19,7 @@ class LostGradientError(TypeError):
 
 
 class Guarded(Stored):
-    __slots__ = ("grad", "inputs", "name", "requires_grad")
+    __slots__ = ("grad", "inputs", "known_leaf", "name", "requires_grad")
 
     level = math.inf  # a Tensor may hold any other kind of operand, so it always goes first
 
@@ -27,6 +27,7 @@ class Guarded(Stored):
     grad: Value
     inputs: tuple[Value, ...]
     name: str | None
+    known_leaf: Guarded  # one that it came from; set only once `tg.grad` has had to look
 
     def item(self) -> Any:
         """The one value, as a Python number. This leaves the graph on purpose."""

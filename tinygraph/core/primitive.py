@@ -73,13 +73,13 @@ class Primitive:
                     top = x
             elif type(x) is not float and type(x) is not int:  # as arrays, they'd promote float32
                 has_arrays = True
-        if has_arrays:
-            inputs = self._as_arrays(inputs, copy=top is not None)  # an operand may keep them
+        # They are copied for an operand, which may keep them.
+        arrays = self._as_arrays(inputs, copy=top is not None) if has_arrays else inputs
         if top is None:
-            return self.rule(*inputs, **options)[0]
+            return self.rule(*arrays, **options)[0]
         if recorder := RECORDER.get():
-            return recorder(top, self, inputs, options)
-        return top.apply(self, inputs, options)
+            return recorder(top, self, arrays, options, inputs)
+        return top.apply(self, arrays, options)
 
     def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
         """The output and then the closures, for the values inside Tensors.

@@ -133,21 +133,25 @@ def _nan_where(unknown: Value, x: Value, source: Value) -> Value:
     return x + np.where(unknown, source * np.nan, 0) if unknown.any() else x
 
 
-@_factorization(2)
+# `eigh` and `svd` give their values twice. Their closures read the last copy, so that in a second
+# derivative too, the first has a gradient only if the user's own code read the values.
+
+
+@_factorization(3)
 def eigh(a: Value, *, UPLO: Any) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        (w, v), (g_w, g_v) = y, _or_zeros(g, y)
-        w = plain(w) if g[1] is None else w  # only the vectors' gradient reads the values
-        both_used = g[0] is not None and g[1] is not None
+        (_, v, w), (g_w, g_v, g_copy) = y, _or_zeros(g, y)
+        g_w, both_used = g_w + g_copy, g[0] is not None and g[1] is not None
         inner = _in_own_basis(w[..., None, :], g_w[..., None, :], [g_v], [v.mT @ g_v], both_used)
         return v @ inner @ v.mT
 
-    return np.linalg.eigh(a, UPLO), by_a
+    w, v = np.linalg.eigh(a, UPLO)
+    return (w, v, w), by_a
 
 
 @implements(np.linalg.eigh)
 def _eigh(a: Value, UPLO: str = "L") -> Any:
-    return EighResult(*eigh(mirrored(a.mT if UPLO.upper() == "U" else a), UPLO=UPLO))
+    return EighResult(*eigh(mirrored(a.mT if UPLO.upper() == "U" else a), UPLO=UPLO)[:2])
 
 
 implements(np.linalg.eigvalsh)(lambda a, UPLO="L": _eigh(a, UPLO).eigenvalues)
@@ -158,13 +162,12 @@ def _vanishes(s: Value, a: Value) -> Value:
     return s <= s[..., :1] * (max(a.shape[-2:]) * np.finfo(s.dtype).eps)
 
 
-@_factorization(3)
+@_factorization(4)
 def svd(a: Value) -> Any:
     def by_a(g: Value, y: Value) -> Value:
-        (u, s, vh), (g_u, g_s, g_vh) = y, _or_zeros(g, y)
-        s, g_s, v, g_v = s[..., None, :], g_s[..., None, :], vh.mT, g_vh.mT
+        (u, _, vh, s), (g_u, g_s, g_vh, g_copy) = y, _or_zeros(g, y)
+        s, g_s, v, g_v = s[..., None, :], (g_s + g_copy)[..., None, :], vh.mT, g_vh.mT
         vectors_used = g[0] is not None or g[2] is not None
-        s = s if vectors_used else plain(s)
         s, of_u, of_v = np.where(_vanishes(s, a), 0, s), u.mT @ g_u, v.mT @ g_v
         opposed = (of_u - of_v - (of_u - of_v).mT) / 2
         inner = _in_own_basis(s, g_s, [g_u, g_v], [of_u, of_v], vectors_used and g[1] is not None)
@@ -176,7 +179,8 @@ def svd(a: Value) -> Any:
             inner = _nan_where(unknown, inner, g_s + of_u + of_v)
         return (u @ inner + over(g_u - u @ of_u, s)) @ v.mT + u @ over(g_v - v @ of_v, s).mT
 
-    return np.linalg.svd(a, full_matrices=False), by_a
+    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    return (u, s, vh, s), by_a
 
 
 @implements(np.linalg.svd)
@@ -185,7 +189,7 @@ def _svd(a: Value, full_matrices: bool = True, compute_uv: bool = True) -> Any:
         raise TypeError(
             "The extra vectors of a full SVD have no derivative: use full_matrices=False."
         )
-    u, s, vh = svd(a)
+    u, s, vh, _ = svd(a)
     if compute_uv:
         return SVDResult(u, s, vh)
     return np.where(_vanishes(s, a), plain(s), s)  # at a kink, as |x| is at 0

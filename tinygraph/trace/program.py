@@ -28,13 +28,14 @@ class NotCompilable(RuntimeError):
 class Variable:
     """An input of a trace, a constant, or an output of one of its calls."""
 
-    __slots__ = ("_call", "dtype", "name", "shape", "tensor", "value")
+    __slots__ = ("_call", "dtype", "name", "shape", "strides", "tensor", "value")
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any], value: Value = None) -> None:
         self.shape, self.dtype = shape, dtype
         self.value = value  # an array or a Python number; None if it is not known yet
         self.tensor: Tensor | None = None  # that held it, if one did
         self._call: weakref.ref[Call] | None = None  # weak, or arrays would outlive the trace
+        self.strides: Shape = ()  # of a plain array in a recording: 0 where None put an axis
         self.name: str | None = None  # a label, and never a key
 
     @classmethod

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tinygraph.core.context import RECORDER, SCOPE, setting
 from tinygraph.core.frames import user_line
 from tinygraph.core.operand import Operand, Value
@@ -28,10 +30,11 @@ def recording(name_of: Callable[[Tensor], str | None] | None = None) -> Iterator
     trace, outer = Trace(), RECORDER.get()
 
     def record(
-        top: Operand, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]
+        top: Operand, op: Primitive, inputs: Any, options: dict[str, Any], originals: Any
     ) -> Value:
         try:
-            result = outer(top, op, inputs, options) if outer else top.apply(op, inputs, options)
+            call = op, inputs, options
+            result = outer(top, *call, originals) if outer else top.apply(*call)
         except Exception:
             arguments = [trace.variable(x) for x in inputs]
             trace.failed = Call(op, arguments, options, (), SCOPE.get(), user_line())
@@ -39,6 +42,9 @@ def recording(name_of: Callable[[Tensor], str | None] | None = None) -> Iterator
         if isinstance(result, Tensor):
             known = len(trace.inputs)
             trace.add(result, inputs, options, SCOPE.get(), user_line())
+            for x, original in zip(trace.calls[-1].inputs, originals):
+                if type(original) is np.ndarray:
+                    x.strides = original.strides
             for x in trace.inputs[known:]:
                 if name_of and x.tensor is not None:
                     x.name = name_of(x.tensor) or x.name

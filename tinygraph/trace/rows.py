@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
@@ -16,6 +16,8 @@ from tinygraph.ops import reductions, shapes
 from tinygraph.ops.indexing import ARRAY, getitem
 from tinygraph.ops.matmul import matmul
 from tinygraph.trace.program import Call, Trace, Variable
+
+_DIAGONALS = (np.diag, np.diagonal, np.trace)
 
 
 class Role(Enum):
@@ -61,6 +63,10 @@ class RowFlow:
                 continue
             self._roles[y := call.outputs[0]] = roles
             self._counts.update(n for n, role in zip(y.shape, roles) if role is Role.ROWS)
+            if any(scope.source in _DIAGONALS for scope in _scopes(call)):
+                # The diagonal of all pairs sets each row against itself again.
+                behind = trace.sources(call.inputs)
+                self.pairings = [p for p in self.pairings if p.call.outputs[0] not in behind]
 
     @property
     def compares_rows(self) -> bool:
@@ -73,19 +79,22 @@ class RowFlow:
         if x not in self._roles:
             is_parameter = x.call is None and x.is_tracked
             counts = () if is_parameter else self._counts - {1}
-            return tuple(Role.ROWS if n in counts else Role.OTHER for n in x.shape)
+            return tuple(
+                Role.ROWS if n in counts else Role.INSERTED if (n, step) == (1, 0) else Role.OTHER
+                for n, step in itertools.zip_longest(x.shape, x.strides)
+            )
         roles = self._roles[x]
         if Role.INSERTED in roles and x.call and reader and _leaves_module(x.call, reader):
             # A network that ends with out[:, None] means a column, not a pairing.
             return tuple(Role.OTHER if role is Role.INSERTED else role for role in roles)
         return roles
 
-    def stretches(self, call: Call, x: Variable, axis: int) -> bool:
-        """Whether `x` has rows, and an `axis` (from the end) that `call` broadcasts unasked."""
-        roles = self.roles(x, call)
-        if call.kind is not Kind.ELEMENTWISE or Role.ROWS not in roles or x.ndim < -axis:
-            return False
-        return x.shape[axis] == 1 and roles[axis] is not Role.INSERTED
+    def stretched(self, call: Call, x: Variable, axis: int) -> Role | None:
+        """The role of an axis of `x`, counted from the end, if `call` broadcasts it unasked."""
+        if call.kind is not Kind.ELEMENTWISE or (x.ndim >= -axis and x.shape[axis] != 1):
+            return None
+        role = self.roles(x, call)[axis] if x.ndim >= -axis else Role.OTHER
+        return None if role is Role.INSERTED else role
 
     def _cross(self, call: Call, roles: Sequence[Role]) -> None:
         if Role.ROWS in roles:
@@ -113,8 +122,14 @@ class RowFlow:
         if op is shapes.transpose:
             return tuple(first[axis] for axis in call.options["axes"])
         if op is shapes.concatenate:
-            self._cross(call, [roles[call.options["axis"]] for roles in inputs])
-            return _merged([*inputs, (Role.OTHER,) * output.ndim])
+            axis, joined = (
+                call.options["axis"],
+                list(_merged([*inputs, (Role.OTHER,) * output.ndim])),
+            )
+            self._cross(call, [joined[axis]])
+            if output.shape[axis] in self._counts - {1}:  # as when a loop over the rows is stacked
+                joined[axis] = Role.ROWS
+            return tuple(joined)
         if op is shapes.broadcast_to:
             return _merged([first, (Role.OTHER,) * output.ndim])
         return _reshaped(call, first) if op is shapes.reshape else None
@@ -128,10 +143,8 @@ class RowFlow:
                 slides = 0 < b.ndim < a.ndim and of_b[0] is Role.ROWS
                 if not (slides and of_a[-b.ndim] is Role.OTHER):
                     continue
-                before, is_stretched = zip(a.shape[: -b.ndim], of_a), a.shape[-b.ndim] == 1
-                # On a plain array None leaves no mark, and a third axis is most likely from one.
-                is_sure = (a in self._roles or a.ndim == 2) and (b in self._roles or is_stretched)
-                if is_sure and (b.shape[0], Role.ROWS) in before:
+                is_by_chance = b not in self._roles and a.shape[-b.ndim] != 1  # as many columns
+                if (b.shape[0], Role.ROWS) in zip(a.shape[: -b.ndim], of_a) and not is_by_chance:
                     self.pairings.append(Pairing(call, (a.shape, b.shape)))
         return roles
 
@@ -163,9 +176,11 @@ class RowFlow:
             role = Role.ROWS if Role.ROWS in (*taken, *own) else Role.OTHER
             picks.append((x, (role,) if x.dtype == bool or x.ndim == 1 else own))
         known = len(self.pairings)
-        picked = self._broadcast(call, picks)
+        picked, shape = self._broadcast(call, picks), call.outputs[0].shape
         if roles.count(Role.ROWS) > 1:  # a table of pairs is rightly indexed by pairs
             del self.pairings[known:]
+        elif Role.ROWS in result and picked == (Role.ROWS,) and shape[:1] == shape[1:2]:
+            self.pairings.append(Pairing(call, (call.inputs[0].shape, shape[1:2])))  # p[:, labels]
         # As in NumPy, the arrays' axes go where the arrays were, or first if those were apart.
         is_together = bool(places) and places[-1][0] - places[0][0] < len(places)
         at = places[0][1] if is_together else 0
@@ -186,7 +201,7 @@ def _merged(operands: Sequence[Roles]) -> Roles:
 
 
 def _reshaped(call: Call, roles: Roles) -> Roles:
-    """A row axis goes to the first new axis that reaches as far in."""
+    """The roles after a reshape. Rows go to the new axis along which the first of them change."""
     before, after = call.inputs[0].shape, call.outputs[0].shape
     # `reshape(-1, 1)` is just a column, but np.expand_dims and np.outer mean their axes.
     functions = [s.source for s in _scopes(call) if s.kind is ScopeKind.FUNCTION]
@@ -199,11 +214,8 @@ def _reshaped(call: Call, roles: Roles) -> Roles:
     return tuple(result)
 
 
-def _scopes(call: Call) -> Iterator[Scope]:
-    scope = call.scope
-    while scope is not None:
-        yield scope
-        scope = scope.parent
+def _scopes(call: Call) -> list[Scope]:
+    return call.scope.path()[::-1] if call.scope else []  # innermost first
 
 
 def _leaves_module(maker: Call, reader: Call) -> bool:

@@ -84,6 +84,9 @@ class Tracer(Operand):
     __add__, __sub__, __mul__ = map(_operator, (np.add, np.subtract, np.multiply))
     __floordiv__, __pow__, __matmul__ = map(_operator, (np.floor_divide, np.power, np.matmul))
 
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self  # it never changes, and a copy would belong to no trace
+
     def unsupported(self, call: str, *_: Any) -> NoReturn:
         self.tracing.refuse_call(call)
 

@@ -48,15 +48,18 @@ def final(gradient: Value, *depends_on: Value, name: str, cause: Exception) -> A
     return gradient, None, *[refuse] * len(depends_on)
 
 
-def _as_it_was(x: Value, value: Value, stays_tracked: bool = False) -> Value:
-    """`x` in the graph, with the `value` that it had before any change to its `.data`."""
+def _as_it_was(x: Value, value: Value, retrack: bool = False) -> Value:
+    """`x` in the graph, with the `value` that it had before any change to its `.data`.
+
+    With `retrack`, a result that its `grad` call has since made a constant is tracked again.
+    """
     if not isinstance(x, Tensor):
         return x
-    is_revived = stays_tracked and bool(x.inputs) and not x.requires_grad
-    if is_unchanged(x.current, value) and not is_revived:
+    tracked = x.requires_grad or (retrack and bool(x.inputs))
+    if is_unchanged(x.current, value) and tracked == x.requires_grad:
         return x
     node = wrap(value, variable)
-    node.requires_grad, node.options, node.scope = x.requires_grad or is_revived, {}, None
+    node.requires_grad, node.options, node.scope = tracked, {}, None
     node.inputs, node.given = (x,), [value]
     node.output, *node.closures = variable.rule(value)
     return node
@@ -84,11 +87,28 @@ def replayed(node: Any) -> tuple[Sequence[Closure | None], Value]:
             cause = error.with_traceback(None)  # which would keep the graph alive
             return final(gradient, g, *node.inputs, name=node.op.name, cause=cause)
 
-    # A user's rule shows that it is opaque only on inputs that are tracked, as they first were.
+    # An untracked Tensor converts to an array, which would hide that a user's rule is opaque.
     inputs = [_as_it_was(*pair, not node.op.is_built_in) for pair in zip(node.inputs, node.given)]
     rule_on_tensors = functools.cache(lambda: node.op.rule(*inputs, **node.options))
     closures = [c and functools.partial(on_tensors, i) for i, c in enumerate(node.closures)]
     return closures, _as_it_was(node, node.output)
+
+
+def _has_tracked_leaf(node: Tensor) -> bool:
+    """Whether a gradient could still reach a leaf from `node`. It can't from what an earlier
+    `grad` call left behind. A leaf that is found is noted, so that a long chain is walked once.
+    """
+    pending, seen = [node], {node}
+    for x in pending:  # the list grows as we walk it
+        leaf = getattr(x, "known_leaf", None) if x.inputs else x
+        if leaf is not None and leaf.requires_grad:
+            if node.inputs:
+                node.known_leaf = leaf
+            return True
+        new = {y for y in x.inputs if isinstance(y, Tensor) and y.requires_grad} - seen
+        seen |= new
+        pending += new
+    return False
 
 
 class _Linearized:
@@ -119,14 +139,21 @@ class _Linearized:
         # To an enclosing call, what comes from our own leaves alone is a mere constant.
         for leaf in own_leaves:
             leaf.requires_grad = False
+        live: dict[Tensor, bool] = {}
+
+        def is_live(x: Tensor) -> bool:
+            if x.serial < level and x not in live:
+                live[x] = _has_tracked_leaf(x)
+            return live.get(x, True)
+
         for node in itertools.chain(self.variables, *graphs):
             if node.inputs and node.serial > level:
                 for x in node.inputs:
-                    if isinstance(x, Tensor) and x.requires_grad:
+                    if isinstance(x, Tensor) and x.requires_grad and is_live(x):
                         break
                 else:
                     node.requires_grad = False
-        self.nested = TRACKING.get() and any(y.requires_grad for y in self.outputs)
+        self.nested = TRACKING.get() and any(y.requires_grad and is_live(y) for y in self.outputs)
 
     def _between(self, nodes: list[Any]) -> list[Any]:
         """Those of `nodes` that depend on the variables."""

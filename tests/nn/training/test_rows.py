@@ -1,5 +1,7 @@
 """Mistakes about rows: paired by accident, compared in a batch of one, or missing from a batch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -43,6 +45,9 @@ ACCIDENTS = {
     "in order": lambda p, t: np.mean((p[np.argsort(t[:, 0])] - np.sort(t[:, 0])) ** 2),
     "inside np.clip": lambda p, t: np.mean(np.clip(p, t[:, 0], 5)),
     "a spent None": lambda p, t: np.mean((p - t[:, 0][:, None]) * t[:, 0]),
+    "a loop over the rows": lambda p, t: np.mean((np.vstack(list(p)) - t[:, 0]) ** 2),
+    "one-hot rows from a column": lambda p, t: np.mean(p * np.eye(3)[(t > 0).astype(int)]),
+    "a column for each row": lambda p, t: np.mean(p[:, (t[:, 0] > 9).astype(int)]),
     "three axes": lambda p, t: np.mean((p[:, :, None] * np.ones((1, 3)) - t) ** 2),
 }
 
@@ -99,6 +104,10 @@ ON_PURPOSE = {
     "None on a column": lambda p, t: np.mean((t[:, None] > t) * (p[:, None] - p)),
     "None in front": lambda p, t: np.mean((p - t[:, 0][None]) ** 2),
     "None, then a function": lambda p, t: np.mean(np.exp(p[:, 0, None]) * t[:, 0]),
+    "None on a plain array": lambda p, t: np.mean(
+        t.data[:, None] * p + t.data[:, 0, None] * p[:, 0]
+    ),
+    "the diagonal of all pairs": lambda p, t: np.mean(np.diag(p[:, (t[:, 0] > 9).astype(int)])),
     "a transpose": lambda p, t: np.mean((p - p.T) * (t - t.T)),
     "a reshaped row": lambda p, t: np.mean((p - t.reshape(1, -1)) ** 2),
     "a reshape to three axes": lambda p, t: np.mean((p.reshape(-1, 1, 1) - t) ** 2),
@@ -126,12 +135,38 @@ def test_as_many_outputs_as_rows_are_no_pairing_even_in_a_loss_for_square_batche
     assert (flat(net) != flat(regressor(4))).any()
 
 
+@pytest.mark.parametrize("options", [{}, {"batch_size": 10}, {"batch_size": 10, "validation": 0.2}])
+@pytest.mark.parametrize("count", [ROWS, ROWS * 4 // 5])
+def test_a_grid_that_is_as_long_as_the_set_trains(count, options):
+    grid = np.linspace(-3, 3, count)
+    crps = fit(lambda p, t: np.mean((tg.sigmoid(grid - p) - (grid > t)) ** 2, axis=1), **options)
+    assert (flat(crps) != flat(regressor())).any()
+
+
+def test_a_column_that_came_as_a_vector_is_no_mark_of_pairing():
+    with pytest.raises(ValueError, match="pairs every row"):
+        fit(ACCIDENTS["a plain column"], Y[:, 0], batch_size=8)
+
+
+def test_a_forward_may_use_another_thread():
+    class Threaded(nn.Dense):
+        def forward(self, x):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(super().forward, x).result()
+
+    threaded, plain = (
+        fit("squared_error", net=cls(1, 1, "linear", seed=0)) for cls in (Threaded, nn.Dense)
+    )
+    assert_array_equal(flat(threaded), flat(plain))
+
+
 class Fourier(nn.Module):
     def __init__(self, frequencies):
         self.frequencies, self.layer = frequencies, nn.Dense(len(frequencies), 1, "linear", seed=0)
+        self.scale = tg.Tensor(1.0, requires_grad=True)
 
     def forward(self, x):
-        return self.layer(np.sin(x * self.frequencies))
+        return self.layer(np.sin(x * self.scale * self.frequencies))
 
 
 @pytest.mark.parametrize("frequencies", [FREQUENCIES, np.linspace(0.5, 2, ROWS)])
@@ -150,6 +185,7 @@ def test_features_that_are_as_many_as_the_rows_train(options, frequencies):
         lambda p, t: WEIGHTS * (p - t) ** 2,
         lambda p, t: WEIGHTS[:, None] * (p - t) ** 2,
         lambda p, t: np.mean(WEIGHTS * (p - t)[:, 0] ** 2),
+        lambda p, t: np.mean(WEIGHTS * (p - t).squeeze() ** 2),
         lambda p, t: WEIGHTS @ (p - t)[:, 0] ** 2,
         lambda p, t: np.mean((p - Y) ** 2),
     ],
@@ -163,7 +199,7 @@ def test_an_outside_column_lines_up_with_the_whole_set():
     outside = fit(lambda p, t: WEIGHTS[:, None] / WEIGHTS.mean() * (p - t) ** 2, batch_size=None)
     weighted = fit(lambda p, t: (p - t) ** 2, sample_weight=WEIGHTS, batch_size=None)
     assert_allclose(flat(outside), flat(weighted))
-    with pytest.raises(ValueError, match="pairs every row"):
+    with pytest.raises(ValueError, match=r"pairs every row.*sample_weight"):
         fit(lambda p, t: np.mean(WEIGHTS * (p - t) ** 2), batch_size=None)
 
 
@@ -241,6 +277,15 @@ def test_a_validation_set_with_no_events_is_named_as_the_cause():
         fit(cox_by_sorting, SURVIVAL, batch_size=None, validation=held_out)
 
 
-def test_a_run_that_diverges_is_still_told_to_lower_the_rate():
+@pytest.mark.parametrize(
+    ("loss", "batch_size"),
+    [
+        (cox, 13),
+        (lambda p, t: (p - t[:, :1])[t[:, 0] > 0] ** 2, 1),
+        (lambda p, t: np.mean((p - t[:, :1]) ** 2) ** 2, 1),
+        (lambda p, t: (p - t[:, :1]) ** 2 / np.var(0 * t), None),
+    ],
+)
+def test_the_batch_is_not_blamed_where_more_rows_would_not_help(loss, batch_size):
     with pytest.raises(nn.NonFiniteError, match="lower the learning rate"):
-        fit(cox, SURVIVAL, batch_size=13, optimizer=nn.SGD(1e6), epochs=20)
+        fit(loss, SURVIVAL, batch_size=batch_size, optimizer=nn.SGD(1e6), epochs=20)

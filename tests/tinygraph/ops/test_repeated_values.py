@@ -124,3 +124,11 @@ def test_whitening_fewer_rows_than_columns(seed, dtype):
 def test_values_that_are_nearly_equal(gap):
     a = np.diag([1, 1 + gap, 2])
     assert_right_or_nan(lambda a: np.sum(by_eigh(np.exp, a) * G), a, np.float64)
+
+
+def test_the_hessian_of_a_tied_subspace():
+    def f(a):
+        u = la.svd(a)[0][:, 1:]
+        return np.sum((u @ u.T) ** 3)
+
+    assert tg.gradcheck(f, np.diag([1.0, 1, 2]), order=2, atol=1e-6)

@@ -1,5 +1,6 @@
 """The three ways to a trace give the same calls, and the analyses read them."""
 
+import copy
 import threading
 
 import numpy as np
@@ -140,3 +141,8 @@ def test_where_a_nan_starts():
     gradients = backpropagate(topological_order(total), np.ones(()))
     (origin,) = gradient_origins(trace, trace.inputs, lambda v: gradients.get(v.tensor))
     assert (origin.call.op.name, origin.is_nan) == ("sqrt", False)
+
+
+def test_a_copy_of_a_tracer_stays_in_its_trace():
+    trace = trace_of(lambda xs: [copy.deepcopy(xs[0]) * 2], [np.ones(2)], lambda op: True)
+    assert trace.calls[0].inputs[0] is trace.inputs[0]

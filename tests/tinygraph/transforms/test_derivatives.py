@@ -307,3 +307,24 @@ def test_an_enclosing_variable_may_be_returned_or_reached_through_an_old_node():
         return value + slope + tg.grad(lambda x: square * x * x)(w)
 
     assert tg.grad(outer)(2.0) == 4 + 24
+
+
+def test_what_a_call_keeps_beside_its_result_is_a_constant_to_the_next():
+    state, w = {"h": 0.0}, np.array(1.0)
+
+    def step(w):
+        h = w + state["h"]
+        state["h"] = 0.5 * h
+        return h**2
+
+    for _ in range(2):
+        w -= 0.25 * tg.grad(step)(w)
+    assert w == 0
+
+
+def test_a_graph_whose_leaves_are_frozen_is_a_constant_until_they_thaw():
+    w = tg.Tensor(3.0, requires_grad=True)
+    square = w * w
+    for is_tracked in (True, False, True):
+        w.requires_grad = is_tracked
+        assert isinstance(tg.grad(lambda x: x * x * square)(1.0), tg.Tensor) == is_tracked
