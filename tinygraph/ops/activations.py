@@ -8,11 +8,7 @@ import numpy as np
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value
-from tinygraph.core.primitive import (
-    Kind,
-    declare,
-    elementwise,
-)
+from tinygraph.core.primitive import Kind, declare, elementwise
 from tinygraph.core.values import as_array
 from tinygraph.ops.reductions import Axis, with_kept_axes
 

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Value, implements
-from tinygraph.core.primitive import (
-    elementwise,
-)
+from tinygraph.core.primitive import elementwise
 from tinygraph.core.values import as_array
 
 _BOOL = np.dtype(bool)

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
-from tinygraph.core.primitive import (
-    elementwise,
-)
+from tinygraph.core.primitive import elementwise
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.casting import floats
 

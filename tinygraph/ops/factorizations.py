@@ -11,10 +11,7 @@ import numpy as np
 
 from tinygraph.core.operand import Value, implements
 from tinygraph.core.outputs import SeveralOutputs
-from tinygraph.core.primitive import (
-    Kind,
-    opaque,
-)
+from tinygraph.core.primitive import Kind, opaque
 from tinygraph.ops.elementary import over
 from tinygraph.ops.indexing import plain
 

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Operand, Value, implements
-from tinygraph.core.primitive import (
-    elementwise,
-)
+from tinygraph.core.primitive import elementwise
 from tinygraph.core.storage import unwrap
 from tinygraph.core.values import map_nested
 from tinygraph.ops.casting import cast

@@ -8,9 +8,7 @@ import numpy as np
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value, implements
-from tinygraph.core.primitive import (
-    contraction,
-)
+from tinygraph.core.primitive import contraction
 
 
 def _product(a: Value, b: Value) -> Value:

@@ -8,9 +8,7 @@ import numpy as np
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Value, implements
-from tinygraph.core.primitive import (
-    reduction,
-)
+from tinygraph.core.primitive import reduction
 from tinygraph.ops.casting import floats
 from tinygraph.ops.elementary import direction
 from tinygraph.ops.reductions import Axis, reduced_axes, with_kept_axes

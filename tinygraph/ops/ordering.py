@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
-from tinygraph.core.primitive import (
-    along_last_axis,
-)
+from tinygraph.core.primitive import along_last_axis
 from tinygraph.core.values import as_array
 from tinygraph.ops.indexing import added_at, plain
 from tinygraph.ops.reductions import Axis, lanes

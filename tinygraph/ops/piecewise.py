@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygraph.core.operand import Function, Value, implements
-from tinygraph.core.primitive import (
-    elementwise,
-)
+from tinygraph.core.primitive import elementwise
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats
 from tinygraph.ops.indexing import plain

@@ -10,9 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Function, Operand, Value, implements
-from tinygraph.core.primitive import (
-    reduction,
-)
+from tinygraph.core.primitive import reduction
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import cast, stored_in
 

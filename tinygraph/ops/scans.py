@@ -8,11 +8,7 @@ import numpy as np
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Function, Value, implements
-from tinygraph.core.primitive import (
-    Kind,
-    along_last_axis,
-    declare,
-)
+from tinygraph.core.primitive import Kind, along_last_axis, declare
 from tinygraph.ops.casting import cast, stored_in
 from tinygraph.ops.reductions import Axis, lanes, selected
 

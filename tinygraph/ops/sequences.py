@@ -8,9 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygraph.core.operand import Value, implements
-from tinygraph.core.primitive import (
-    contraction,
-)
+from tinygraph.core.primitive import contraction
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, floats, promoted, stored_in
 from tinygraph.ops.reductions import Axis, reduced_axes

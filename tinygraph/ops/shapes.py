@@ -10,9 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygraph.core.operand import Function, Operand, Value, implements
-from tinygraph.core.primitive import (
-    movement,
-)
+from tinygraph.core.primitive import movement
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import alike, cast, stored_in
 

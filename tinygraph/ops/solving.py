@@ -11,9 +11,7 @@ import numpy as np
 from tinygraph.core.absorbing import times
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Operand, Value, implements
-from tinygraph.core.primitive import (
-    opaque,
-)
+from tinygraph.core.primitive import opaque
 from tinygraph.core.values import as_array
 from tinygraph.ops.casting import floats
 from tinygraph.ops.factorizations import mirrored

@@ -10,9 +10,7 @@ from scipy import special
 
 from tinygraph.core.absorbing import times
 from tinygraph.core.operand import Operand, Value, implements
-from tinygraph.core.primitive import (
-    elementwise,
-)
+from tinygraph.core.primitive import elementwise
 from tinygraph.ops import rest_of_numpy  # noqa: F401  (it must register first)
 from tinygraph.ops.activations import sigmoid, softplus
 from tinygraph.ops.casting import cast, floats
