@@ -11,15 +11,13 @@ from tinygraph.core.operand import REGISTRY
 FAMILIES = {
     "Arithmetic and smooth functions": ["arithmetic", "casting", "elementary"],
     "Kinks and jumps": ["piecewise"],
-    "Reductions and statistics": ["reductions", "statistics"],
+    "Reductions, sorting and statistics": ["reductions", "statistics"],
     "Products and running results": ["scans"],
-    "Sorting and quantiles": ["ordering"],
     "Differences, convolutions and polynomials": ["sequences"],
-    "Shapes and rearrangements": ["shapes", "rearranging"],
-    "Joining, splitting and padding": ["joining"],
-    "Matrix products": ["matmul", "linalg", "einsum"],
-    "Linear algebra": ["norms", "solving", "factorizations"],
-    "Methods of ufuncs": ["methods"],
+    "Reshaping, rearranging, joining and padding": ["shapes", "rearranging"],
+    "Matrix products": ["matmul", "products"],
+    "Linear algebra": ["linalg", "factorizations"],
+    "Methods of ufuncs": ["rest_of_numpy"],
     "SciPy's special functions": ["special"],
 }
 
@@ -120,7 +118,7 @@ def differentiable():
 
 
 def distinct_numpy_functions():
-    plain = set(differentiable()) - set(in_modules(["methods", "special"]))
+    plain = set(differentiable()) - set(in_modules(["rest_of_numpy", "special"]))
     return len({REGISTRY[function] for function in plain})
 
 

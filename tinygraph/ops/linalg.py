@@ -1,116 +1,170 @@
-"""Products of vectors, matrices and tensors, composed from `matmul`."""
+"""Linear systems, inverses, determinants and norms, of one matrix or a stack of them."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Sequence
+import copy
+from collections import namedtuple
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygraph.core.operand import Value, implements
+from tinygraph.core.absorbing import times
+from tinygraph.core.limits import check_fits_in_memory
+from tinygraph.core.operand import Operand, Value, implements
+from tinygraph.core.primitive import opaque, reduction
 from tinygraph.core.values import as_array
-from tinygraph.ops.casting import alike
-from tinygraph.ops.matmul import matmul
-from tinygraph.ops.reductions import lanes
+from tinygraph.ops.casting import floats
+from tinygraph.ops.elementary import direction
+from tinygraph.ops.factorizations import mirrored
+from tinygraph.ops.indexing import plain
+from tinygraph.ops.reductions import Axis, reduced_axes, with_kept_axes
+from tinygraph.ops.scans import products_of_the_others
+
+SlogdetResult = namedtuple("SlogdetResult", "sign logabsdet")
 
 
-@implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
-    a, b = alike(a, b)
-    of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
-    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
-    if [a.shape[i] for i in of_a] != [b.shape[i] for i in of_b]:
-        raise ValueError(f"Axes {of_a} of shape {a.shape} don't match axes {of_b} of {b.shape}.")
-    if not of_a:
-        return a.reshape(a.shape + (1,) * b.ndim) * b
-    a, b = lanes(a, of_a), lanes(b, of_b)
-    if a.ndim == b.ndim == 1:
-        return a @ b
-    rows, columns = (x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) for x in (a, b))
-    return (rows @ columns.T).reshape(a.shape[:-1] + b.shape[:-1])
+@opaque
+def solve(a: Value, b: Value) -> Any:
+    def by_b(g: Value, y: Value) -> Value:
+        return solve(a.mT, g)
+
+    return np.linalg.solve(a, b), lambda g, y: -by_b(g, y) @ y.mT, by_b
 
 
-@implements(np.dot)
-def dot(a: Value, b: Value) -> Value:
-    if np.ndim(a) == 0 or np.ndim(b) == 0:
-        return np.multiply(a, b)
-    return matmul(a, b) if np.ndim(b) <= 2 else tensordot(a, b, (-1, -2))
+@implements(np.linalg.solve)
+def _solve(a: Value, b: Value) -> Value:
+    return solve(a, as_array(b)[:, None])[..., 0] if np.ndim(b) == 1 else solve(a, b)
 
 
-@implements(np.inner)
-def inner(a: Value, b: Value) -> Value:
-    return tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
+@implements(np.linalg.inv)
+@opaque
+def inv(a: Value) -> Any:
+    return np.linalg.inv(a), lambda g, y: -y.mT @ g @ y.mT
 
 
-@implements(np.vdot)
-def vdot(a: Value, b: Value) -> Value:
-    return np.ravel(a) @ np.ravel(b)
+@opaque
+def pinv(a: Value, **cutoff: Any) -> Any:
+    def by_a(g: Value, y: Value) -> Value:  # for changes that keep the rank
+        beyond_columns, beyond_rows = g.mT - a @ (y @ g.mT), g.mT - (g.mT @ y) @ a
+        return beyond_columns @ (y @ y.mT) + y.mT @ (y @ beyond_rows) - y.mT @ (g @ y.mT)
+
+    return np.linalg.pinv(a, **cutoff), by_a
 
 
-@implements(np.outer, np.linalg.outer)
-def outer(a: Value, b: Value) -> Value:
-    return tensordot(np.ravel(a), np.ravel(b), 0)
+@implements(np.linalg.pinv)
+def _pinv(a: Value, rcond: Any = None, **rtol: Any) -> Value:
+    if rtol.pop("hermitian", False):
+        a = mirrored(a)
+    return pinv(a, **copy.deepcopy({"rcond": rcond, **rtol}))
 
 
-@implements(np.vecdot, np.linalg.vecdot)
-def vecdot(a: Value, b: Value, *, axis: int = -1) -> Value:
-    a, b = (lanes(x, axis) for x in alike(a, b))
-    if a.shape[-1] != b.shape[-1]:
-        raise ValueError(f"vecdot got vectors of lengths {a.shape[-1]} and {b.shape[-1]}.")
-    terms = a * b
-    return terms.sum(axis=-1, dtype=terms.dtype)
+@implements(np.linalg.lstsq)
+def lstsq(a: Value, b: Value, rcond: float | None = None) -> tuple[Value, ...]:
+    a, b = floats(a, b)
+    rank = np.linalg.lstsq(plain(a), plain(b), rcond)[2]
+    eps = float(np.finfo(a.dtype).eps)
+    x = pinv(a, rcond=eps * max(a.shape) if rcond is None else max(rcond, eps)) @ b
+    residuals = np.atleast_1d(((a @ x - b) ** 2).sum(axis=0))
+    unique = rank == a.shape[1] < a.shape[0]
+    return x, residuals if unique else residuals[:0], rank, np.linalg.svdvals(a)
 
 
-implements(np.matvec)(lambda a, b: matmul(a, as_array(b)[..., None])[..., 0])
-implements(np.vecmat)(lambda a, b: matmul(as_array(a)[..., None, :], b)[..., 0, :])
+def _cofactors(a: Value, determinant: Value) -> Value:
+    """The derivative of the determinant, which a singular matrix has too."""
+    n, largest_condition = a.shape[-1], np.finfo(a.dtype).eps ** -0.4
+    if not a.size:
+        return a
+    if not np.any((np.linalg.cond(plain(a), 1) > largest_condition) | (plain(determinant) == 0)):
+        return times(determinant[..., None, None], inv(a).mT)
+    if n > 8 and not isinstance(a, Operand):  # quick, but with no derivative of its own
+        u, s, vh = np.linalg.svd(np.nan_to_num(a, posinf=0, neginf=0))
+        signs = np.where(np.isfinite(a).all(axis=(-2, -1)), np.sign(det(u) * det(vh)), np.nan)
+        return (u * (signs[..., None] * products_of_the_others(s))[..., None, :]) @ vh
+    check_fits_in_memory("The second derivative of a singular determinant", 32 * a.size * n * n)
+    others = np.array([np.delete(np.arange(n), i) for i in range(n)])
+    minors = det(a[..., others[:, None, :, None], others[None, :, None, :]])
+    return np.where(np.indices((n, n)).sum(axis=0) % 2 == 0, minors, -minors)
 
 
-@implements(np.kron)
-def kron(a: Value, b: Value) -> Value:
-    a, b = alike(a, b)
-    left, right = (1,) * (b.ndim - a.ndim) + a.shape, (1,) * (a.ndim - b.ndim) + b.shape
-    a = a.reshape([size for n in left for size in (n, 1)])
-    b = b.reshape([size for n in right for size in (1, n)])
-    return (a * b).reshape([n * m for n, m in zip(left, right)])
+@implements(np.linalg.det)
+@opaque
+def det(a: Value) -> Any:
+    return np.linalg.det(a), lambda g, y: times(g[..., None, None], _cofactors(a, y))
 
 
-@implements(np.cross, np.linalg.cross)
-def cross(
-    a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Value:
-    if axis is not None:
-        axisa = axisb = axisc = axis
-    a, b = lanes(as_array(a), axisa), lanes(as_array(b), axisb)
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
-        raise ValueError(f"cross needs vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}.")
-    after, before = (..., [1, 2, 0]), (..., [2, 0, 1])
-    return np.moveaxis(a[after] * b[before] - a[before] * b[after], -1, axisc)
+@opaque
+def logabsdet(a: Value) -> Any:
+    def by_a(g: Value, y: Value) -> Value:
+        singular = plain(y == -np.inf)[..., None, None]
+        slope = inv(np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)).mT
+        if singular.any():  # as ln x at 0
+            slope = np.where(singular, times(_cofactors(a, det(a)), np.inf), slope)
+        return times(g[..., None, None], slope)
+
+    return np.linalg.slogdet(a)[1], by_a
 
 
-@implements(np.trace)
-def trace(a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Value:
-    return np.diagonal(a, offset, axis1, axis2).sum(axis=-1, dtype=dtype)
+@implements(np.linalg.slogdet)
+def slogdet(a: Value) -> Any:
+    return SlogdetResult(np.linalg.slogdet(plain(a))[0], logabsdet(a))
 
 
-implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
-implements(np.linalg.diagonal)(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
+@reduction
+def norm(x: Value, *, p: float = 2, axis: Axis, keepdims: bool) -> Any:
+    """(Σ|x|ᵖ)^(1/p), scaled by its largest term where a power could overflow or vanish."""
+
+    def by_x(g: Value, y: Value) -> Value:
+        slope = direction(x, with_kept_axes(y, x, axis))  # 0 where the norm is 0
+        if p != 2:
+            slope = np.sign(slope) * np.abs(np.where(slope == 0, 1, slope)) ** (p - 1)
+        return times(with_kept_axes(g, x, axis), slope)
+
+    sizes = np.abs(x)
+    peak = (sizes.max if p > 0 else sizes.min)(axis=axis, keepdims=True)
+    ordinary = (p == 2) & (peak > 1e-10) & (peak < 1e10)
+    scale = np.where(ordinary | (peak == 0) | (peak == np.inf), 1, peak)
+    total = ((sizes / scale) ** p).sum(axis=axis, keepdims=keepdims)
+    return scale.reshape(total.shape) * (np.sqrt(total) if p == 2 else total ** (1 / p)), by_x
 
 
-@implements(np.linalg.multi_dot)
-def multi_dot(arrays: Sequence[Value]) -> Value:
-    return functools.reduce(np.dot, arrays)
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Value, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Value:
+    if isinstance(ord, str):
+        raise ValueError(f"Invalid norm order {ord!r} for vectors.")
+    (x,) = floats(x)
+    if ord == 1 or not x.size:
+        return np.abs(x).sum(axis=axis, keepdims=keepdims)
+    if ord == 0:
+        return np.where(x == 0, np.sign(x), 1).sum(axis=axis, keepdims=keepdims)
+    if ord in (np.inf, -np.inf):
+        extreme = abs(x).max if ord > 0 else abs(x).min
+        return extreme(axis=axis, keepdims=keepdims)
+    return norm(x, p=2 if ord is None else float(ord), axis=axis, keepdims=keepdims)
 
 
-@implements(np.linalg.matrix_power)
-def matrix_power(a: Value, n: int) -> Value:
-    if a.ndim < 2 or a.shape[-1] != a.shape[-2] or not isinstance(n, (int, np.integer)):
-        raise ValueError(f"matrix_power needs square matrices and an integer, not {a.shape}, {n}.")
-    if n < 0:
-        return matrix_power(np.linalg.inv(a), -n)
-    if n <= 1:
-        return a if n else np.where(False, a, np.eye(a.shape[-1], dtype=bool))
-    even = matrix_power(a @ a, n // 2)
-    return even @ a if n % 2 else even
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Value, *, keepdims: bool = False, ord: Any = "fro") -> Value:
+    (x,) = floats(x)
+    if ord in ("fro", "f", None) or not x.size:
+        result = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        result = np.linalg.svdvals(x).sum(axis=-1)
+    elif ord in (2, -2):
+        result = np.linalg.svdvals(x)[..., 0 if ord > 0 else -1]
+    elif ord in (1, -1, np.inf, -np.inf):
+        totals = np.abs(x).sum(axis=-2 if abs(ord) == 1 else -1)
+        result = totals.max(axis=-1) if ord > 0 else totals.min(axis=-1)
+    else:
+        raise ValueError(f"Invalid norm order {ord!r} for matrices.")
+    return result[..., None, None] if keepdims else result
+
+
+@implements(np.linalg.norm)
+def _norm(x: Value, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Value:
+    axes = reduced_axes(x, axis)
+    if len(axes) == 1 or (ord is None and axis is None):
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(f"A norm is over one axis or two, not {len(axes)}.")
+    result = matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return np.expand_dims(result, axes) if keepdims else result
