@@ -26,7 +26,7 @@ def rearranged(a: Value, function: Function, *args: Any, **kwargs: Any) -> Value
     return a.ravel()[function(numbers, *plain(args), **plain(kwargs))]
 
 
-def _register(function: Function) -> None:
+def _register_rearrangement(function: Function) -> None:
     implements(function)(lambda a, *args, **kwargs: rearranged(a, function, *args, **kwargs))
 
 
@@ -35,7 +35,7 @@ REARRANGEMENTS: tuple[Function, ...] = (
     *(np.delete, np.diagonal, np.take_along_axis, sliding_window_view),
 )
 for _function in REARRANGEMENTS:
-    _register(_function)
+    _register_rearrangement(_function)
 
 
 @implements(np.take)
@@ -146,16 +146,15 @@ def split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     return array_split(ary, indices_or_sections, axis)
 
 
-def _splitter(axis: int) -> Function:
+def _register_split(function: Function, axis: int) -> None:
+    @implements(function)
     def split_along(ary: Value, indices_or_sections: Any) -> list[Value]:
         return split(ary, indices_or_sections, 0 if axis == ary.ndim == 1 else axis)
 
-    return split_along
 
-
-implements(np.vsplit)(_splitter(0))
-implements(np.hsplit)(_splitter(1))
-implements(np.dsplit)(_splitter(2))
+_register_split(np.vsplit, 0)
+_register_split(np.hsplit, 1)
+_register_split(np.dsplit, 2)
 implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 

@@ -105,7 +105,8 @@ def along_axis(op: Function) -> Function:
     return running
 
 
-def _with_initial(running: Function, identity: int) -> Function:
+def _register_cumulative(function: Function, running: Function, identity: int) -> None:
+    @implements(function)
     def cumulative(
         x: Value, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
     ) -> Value:
@@ -116,10 +117,8 @@ def _with_initial(running: Function, identity: int) -> Function:
             x = np.insert(x, 0, identity, axis)
         return running(x, axis, dtype)
 
-    return cumulative
-
 
 implements(np.cumsum)(along_axis(cumsum))
 implements(np.cumprod)(along_axis(cumprod))
-implements(np.cumulative_sum)(_with_initial(np.cumsum, 0))
-implements(np.cumulative_prod)(_with_initial(np.cumprod, 1))
+_register_cumulative(np.cumulative_sum, np.cumsum, 0)
+_register_cumulative(np.cumulative_prod, np.cumprod, 1)

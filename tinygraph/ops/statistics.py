@@ -45,7 +45,8 @@ def partition(a: Value, kth: Any, axis: int | None = -1, kind: Any = "introselec
     return np.take_along_axis(np.sort(a, axis), ranks, axis)
 
 
-def _quantiles(whole: int, skip_nan: bool) -> Function:
+def _register_quantile(function: Function, whole: int, skip_nan: bool) -> None:
+    @implements(function)
     def quantile(
         a: Value, q: Any, axis: Axis = None, *,
         overwrite_input: bool = False, method: Any = "linear", keepdims: bool = False,
@@ -69,8 +70,6 @@ def _quantiles(whole: int, skip_nan: bool) -> Function:
         result = below if picks_one else (1 - t) * below + t * above  # never 0 × ∞
         return np.moveaxis(result, -1, 0).reshape(q.shape + a.shape[:-1])
 
-    return quantile
-
 
 def _median(quantile: Function) -> Function:
     return lambda a, axis=None, *, overwrite_input=False, keepdims=False: quantile(
@@ -78,15 +77,16 @@ def _median(quantile: Function) -> Function:
     )
 
 
-implements(np.quantile)(_quantiles(1, skip_nan=False))
-implements(np.percentile)(_quantiles(100, skip_nan=False))
-implements(np.nanquantile)(_quantiles(1, skip_nan=True))
-implements(np.nanpercentile)(_quantiles(100, skip_nan=True))
+_register_quantile(np.quantile, 1, skip_nan=False)
+_register_quantile(np.percentile, 100, skip_nan=False)
+_register_quantile(np.nanquantile, 1, skip_nan=True)
+_register_quantile(np.nanpercentile, 100, skip_nan=True)
 implements(np.median)(_median(np.quantile))
 implements(np.nanmedian)(_median(np.nanquantile))
 
 
-def _spread(root: bool) -> Function:
+def _register_spread(function: Function, root: bool) -> None:
+    @implements(function)
     def spread(
         a: Value, axis: Axis = None, dtype: Any = None, *, ddof: float = 0,
         keepdims: bool = False, where: Value = True, mean: Value = None, correction: Any = None,
@@ -96,19 +96,16 @@ def _spread(root: bool) -> Function:
         a = cast(as_array(a), dtype)
         centre = np.mean(a, axis, keepdims=True, where=where) if mean is None else mean
         deviations = selected(a - centre, where, 0)
-        freedom = count(a, axis, keepdims, where) - float(
-            ddof if correction is None else correction
-        )
+        ddof = float(ddof if correction is None else correction)
+        freedom = count(a, axis, keepdims, where) - ddof
         freedom = freedom * (freedom > 0) + 0
         if root:
             return vector_norm(deviations, axis=axis, keepdims=keepdims) / freedom**0.5
         return (deviations**2).sum(axis=axis, keepdims=keepdims) / freedom
 
-    return spread
 
-
-implements(np.var)(_spread(root=False))
-implements(np.std)(_spread(root=True))
+_register_spread(np.var, root=False)
+_register_spread(np.std, root=True)
 
 
 @implements(np.ptp)
@@ -157,14 +154,14 @@ def corrcoef(x: Value, y: Value = None, rowvar: bool = True) -> Value:
     return np.squeeze(covariance / deviations[:, None] / deviations)
 
 
-def _skipping_nan(reduction: Function) -> Function:
+def _register_skipping_nan(function: Function, reduction: Function) -> None:
+    @implements(function)
     def skipping(a: Value, *args: Any, where: Value = True, **kwargs: Any) -> Value:
         return reduction(a, *args, where=~np.isnan(a) & where, **kwargs)
 
-    return skipping
 
-
-def _extreme_skipping_nan(reduction: Function, loser: float) -> Function:
+def _register_nan_extreme(function: Function, reduction: Function, loser: float) -> None:
+    @implements(function)
     def skipping(a: Value, axis: Axis = None, *, keepdims: bool = False) -> Value:
         if a.dtype.kind != "f":
             return reduction(a, axis, keepdims=keepdims)
@@ -172,19 +169,17 @@ def _extreme_skipping_nan(reduction: Function, loser: float) -> Function:
         result = reduction(np.where(known, a, loser), axis, keepdims=keepdims)
         return np.where(count(a, axis, keepdims, known) == 0, np.nan, result)
 
-    return skipping
-
 
 def _running_past_nan(running: Function, identity: int) -> Function:
     return lambda a, axis=None, dtype=None: running(np.where(np.isnan(a), identity, a), axis, dtype)
 
 
-implements(np.nansum)(_skipping_nan(np.sum))
-implements(np.nanprod)(_skipping_nan(np.prod))
-implements(np.nanmean)(_skipping_nan(np.mean))
-implements(np.nanvar)(_skipping_nan(np.var))
-implements(np.nanstd)(_skipping_nan(np.std))
-implements(np.nanmax)(_extreme_skipping_nan(np.max, -np.inf))
-implements(np.nanmin)(_extreme_skipping_nan(np.min, np.inf))
+_register_skipping_nan(np.nansum, np.sum)
+_register_skipping_nan(np.nanprod, np.prod)
+_register_skipping_nan(np.nanmean, np.mean)
+_register_skipping_nan(np.nanvar, np.var)
+_register_skipping_nan(np.nanstd, np.std)
+_register_nan_extreme(np.nanmax, np.max, -np.inf)
+_register_nan_extreme(np.nanmin, np.min, np.inf)
 implements(np.nancumsum)(_running_past_nan(np.cumsum, 0))
 implements(np.nancumprod)(_running_past_nan(np.cumprod, 1))
