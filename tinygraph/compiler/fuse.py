@@ -56,11 +56,11 @@ def _in_order(node: Node) -> Axes:
 Readers: TypeAlias = dict[Node, list[tuple[Kernel, Axes]]]  # who reads each node, and how
 
 
-def fuse(recording: LoweredStep) -> list[Kernel]:
+def fuse(lowered: LoweredStep) -> list[Kernel]:
     """The kernels in running order. Nodes that no result needs are left out."""
-    kernel_of, readers = _group(recording)
+    kernel_of, readers = _group(lowered)
     kernels = sorted(set(kernel_of.values()), key=lambda kernel: kernel.root.number)
-    for old, new in recording.updates.items():
+    for old, new in lowered.updates.items():
         if _can_overwrite(kernel_of[new], new, readers[old]):
             kernel_of[new].overwrites[new] = old
         else:  # keep the new value aside, and copy it over at the end
@@ -76,12 +76,12 @@ def fuse(recording: LoweredStep) -> list[Kernel]:
     return kernels
 
 
-def _group(recording: LoweredStep) -> tuple[dict[Node, Kernel], Readers]:
+def _group(lowered: LoweredStep) -> tuple[dict[Node, Kernel], Readers]:
     """Last to first, a node joins the first kernel that reads it, unless that repeats work."""
-    results = {recording.result, *recording.updates.values()}
+    results = {lowered.result, *lowered.updates.values()}
     readers: Readers = defaultdict(list)
     kernel_of: dict[Node, Kernel] = {}
-    for node in reversed(recording.graph.nodes.values()):
+    for node in reversed(lowered.graph.nodes.values()):
         if node.op in LEAVES or not (node in readers or node in results):
             continue
         kernel = min((k for k, _ in readers[node]), key=lambda k: k.root.number, default=None)

@@ -68,19 +68,19 @@ class Buffer(NamedTuple):
 class MemoryPlan:
     """A buffer for every node that is stored, and the size of each region."""
 
-    def __init__(self, recording: LoweredStep, kernels: list[Kernel], width: int) -> None:
+    def __init__(self, lowered: LoweredStep, kernels: list[Kernel], width: int) -> None:
         self.width = width
         self.buffers: dict[Node, Buffer] = {}
         self.sizes: dict[str, int] = defaultdict(int)
         self._free: dict[int, list[int]] = defaultdict(list)  # offsets in scratch, by size
 
         last_reader = {use.node: kernel for kernel in kernels for use in kernel.uses()}
-        for node in recording.state:
+        for node in lowered.state:
             self.buffers[node] = self._placed(self._on_best_axis(node), "state")
         for node in last_reader:
             if node.op == "constant":
                 self.buffers[node] = self._placed(self._on_best_axis(node), "constants")
-            elif node.op == "data" and recording.rows == 1:
+            elif node.op == "data" and lowered.rows == 1:
                 self.buffers[node] = self._temporary(self._on_best_axis(node))
             elif node.op == "data":
                 self.buffers[node] = self._placed(self._on_best_axis(node), "scratch")
@@ -94,7 +94,7 @@ class MemoryPlan:
                     own_axis = kernel.members[node].index(axis) if node.shape else -1
                     self.buffers[node] = self._temporary(Buffer.laid_out(node, own_axis, width))
             for node in dict.fromkeys(use.node for use in kernel.uses()):
-                is_done = last_reader[node] is kernel and node is not recording.result
+                is_done = last_reader[node] is kernel and node is not lowered.result
                 if is_done and node.operands and self.buffers[node].region == "scratch":
                     self._free[self.buffers[node].size].append(self.buffers[node].offset)
 

@@ -242,8 +242,8 @@ def test_other_processors_get_vector_code(target, vector_instruction, absent):
     machine.llvm.initialize_all_targets()
     machine.llvm.initialize_all_asmprinters()
     data = [np.zeros((64, 17))]
-    recording = lower(trace_step(layer_step, [np.zeros((17, 12))], data, 8), data)
-    text = executable.write_step(recording, target).writer.module(
+    lowered = lower(trace_step(layer_step, [np.zeros((17, 12))], data, 8), data)
+    text = executable.write_step(lowered, target).writer.module(
         executable.SIGNATURE, machine.ATTRIBUTES
     )
     assembly = machine.translate(text, target, readable=True)
