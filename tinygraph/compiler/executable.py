@@ -10,13 +10,12 @@ from collections.abc import Hashable
 import numpy as np
 
 from tinygraph.compiler import machine
-from tinygraph.compiler.blas import write_gemm
 from tinygraph.compiler.fuse import fuse, suits_blas
 from tinygraph.compiler.graph import LoweredStep, Node, Use
 from tinygraph.compiler.kernels import Emitter, coordinates_in, write_elementwise, write_move
 from tinygraph.compiler.llvm import Position, element_type
 from tinygraph.compiler.memory import ALIGNMENT, Buffer, MemoryPlan, aligned_zeros, lanes_for
-from tinygraph.compiler.reduce import ReductionWriter
+from tinygraph.compiler.reduce import ReductionWriter, write_gemm
 from tinygraph.core.limits import check_fits_in_memory
 
 # Adds the results of `count` steps to `total`. `rows` lists the rows of each batch in turn.
