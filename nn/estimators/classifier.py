@@ -15,8 +15,7 @@ import tinygraph as tg
 from nn.activations import find_activation
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator, own_copy
-from nn.estimators.probe import Probe, overall, root_mean_square
-from nn.estimators.width import check_width
+from nn.estimators.probe import Probe, check_width, overall, root_mean_square
 from nn.losses import cross_entropy
 from nn.objective import Loss
 

@@ -16,11 +16,10 @@ from nn import losses
 from nn.activations import built_in_name, find_activation, linear
 from nn.data import Array, Examples
 from nn.estimators.base import NetworkEstimator, own_copy
-from nn.estimators.probe import Probe, overall, root_mean_square
+from nn.estimators.probe import Probe, check_width, overall, root_mean_square
 from nn.estimators.tables import Scaling, clipped
 from nn.estimators.training import row_ranks
 from nn.estimators.units import InTargetUnits, units_of_prediction
-from nn.estimators.width import check_width
 from nn.history import History
 from nn.objective import Loss, Objective
 from nn.optimizers import Adam, AdaptiveRate, Rprop
@@ -254,10 +253,8 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):  # type:
 
     def _unscaled_layers(self) -> list[tuple[Array, Array]]:
         *layers, (weight, bias) = super()._unscaled_layers()
-        if built_in_name(self.network_.layers[-1].activation) in (
-            "linear",
-            "relu",
-        ):  # f(cz) = cf(z)
+        output = built_in_name(self.network_.layers[-1].activation)
+        if output in ("linear", "relu"):  # f(cz) = cf(z)
             weight, bias = weight * self._target_scaling.spread, self._target_scaling.undo(bias)
         return [*layers, (weight, bias)]
 
