@@ -50,7 +50,6 @@ ACTIVATIONS: dict[str, Function] = {
     "softmax": softmax,
 }
 
-
 # The lowest and highest values that each comes near.
 RANGES: dict[str | None, tuple[float, float]] = {
     **dict.fromkeys(["sigmoid", "gaussian", "step", "softmax"], (0, 1)),
@@ -60,13 +59,8 @@ RANGES: dict[str | None, tuple[float, float]] = {
     "linear": (-math.inf, math.inf),
 }
 
-
 _PRIMITIVES: dict[Any, str] = {
-    sigmoid: "sigmoid",
-    tanh: "tanh",
-    relu: "relu",
-    softplus: "softplus",
-    softmax_primitive: "softmax",
+    op: op.name for op in (sigmoid, tanh, relu, softplus, softmax_primitive)
 }
 
 

@@ -158,14 +158,12 @@ def cross_entropy(
     1000.0
     """
     exclusive, z = _squashing(prediction, net_input, kind)
-    if z is not None:
-        return (
-            -target * _log_softmax_behind(prediction, z)
-            if exclusive
-            else tg.softplus(z) - target * z
-        )
-    hits = -_times_log(target, prediction)
-    return hits if exclusive else hits - _times_log(1 - target, 1 - prediction)
+    if z is None:
+        hits = -_times_log(target, prediction)
+        return hits if exclusive else hits - _times_log(1 - target, 1 - prediction)
+    if exclusive:
+        return -target * _log_softmax_behind(prediction, z)
+    return tg.softplus(z) - target * z
 
 
 @_loss

@@ -15,6 +15,7 @@ from tinygraph.core.operand import Value
 from tinygraph.tensor import Tensor
 
 State: TypeAlias = tuple[Value, ...]
+Update: TypeAlias = tuple[Value, State]  # a parameter's next value, and its next state
 Rate: TypeAlias = float | Sequence[float]
 
 
@@ -80,9 +81,7 @@ class Optimizer:
         """The state before the first step: a tuple of arrays or numbers."""
         return ()
 
-    def update(
-        self, parameter: Value, gradient: Value, state: State, lr: Value
-    ) -> tuple[Value, State]:
+    def update(self, parameter: Value, gradient: Value, state: State, lr: Value) -> Update:
         """The parameter's next value and next state. It must not change its arguments."""
         raise NotImplementedError(f"{type(self).__name__} needs an update method.")
 
@@ -102,9 +101,7 @@ class SGD(Optimizer):
     def __init__(self, lr: Rate = 0.1) -> None:
         super().__init__(lr)
 
-    def update(
-        self, parameter: Value, gradient: Value, state: State, lr: Value
-    ) -> tuple[Value, State]:
+    def update(self, parameter: Value, gradient: Value, state: State, lr: Value) -> Update:
         return parameter - lr * gradient, state
 
 
@@ -123,9 +120,7 @@ class Momentum(Optimizer):
     def start(self, parameter: Value) -> State:
         return (np.zeros_like(parameter),)
 
-    def update(
-        self, parameter: Value, gradient: Value, state: State, lr: Value
-    ) -> tuple[Value, State]:
+    def update(self, parameter: Value, gradient: Value, state: State, lr: Value) -> Update:
         rate = (1 - self.momentum) * lr if self.dampen else lr
         change = self.momentum * state[0] - rate * gradient
         return parameter + change, (change,)
@@ -173,9 +168,7 @@ class Adam(Optimizer):
     def start(self, parameter: Value) -> State:
         return np.zeros_like(parameter), np.zeros_like(parameter), 0.0, 0.0
 
-    def update(
-        self, parameter: Value, gradient: Value, state: State, lr: Value
-    ) -> tuple[Value, State]:
+    def update(self, parameter: Value, gradient: Value, state: State, lr: Value) -> Update:
         mean = self.beta1 * state[0] + (1 - self.beta1) * gradient
         square = self.beta2 * state[1] + (1 - self.beta2) * (gradient * gradient)
         # The bias corrections 1 − β^t are the same running means, of the constant 1.
@@ -213,9 +206,7 @@ class Rprop(Optimizer):
     def start(self, parameter: Value) -> State:
         return np.zeros_like(parameter), np.zeros_like(parameter)
 
-    def update(
-        self, parameter: Value, gradient: Value, state: State, lr: Value
-    ) -> tuple[Value, State]:
+    def update(self, parameter: Value, gradient: Value, state: State, lr: Value) -> Update:
         last_step: Value = np.where(state[0] == 0, lr, state[0])
         last_sign, sign = state[1], np.sign(gradient)
         held, flipped = sign * last_sign > 0, sign * last_sign < 0

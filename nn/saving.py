@@ -114,7 +114,11 @@ def _whole_layers(net: Any) -> list[Dense]:
         layers = list(net.layers)
     for layer in layers:
         _check_is_like(plain.layers[0], layer)
-    _check_parameters([getattr(layer, role) for layer in layers for role in _PARAMETERS])
+    parameters = [getattr(layer, role) for layer in layers for role in _PARAMETERS]
+    if not all(isinstance(p, Tensor) and not p.inputs for p in parameters):
+        raise ValueError("nn.save needs each weight and threshold to be a leaf Tensor.")
+    if any(np.shares_memory(a.data, b.data) for a, b in itertools.combinations(parameters, 2)):
+        raise ValueError(f"nn.save would untie this network's tied parameters. {_USE_PICKLE}")
     return layers
 
 
@@ -126,13 +130,6 @@ def _check_is_like(plain: Module, part: Any) -> None:
         )
     if added := sorted(vars(part).keys() - vars(plain).keys() - {"_fitted_columns"}):
         raise ValueError(f"nn.save would lose the added attributes {added}. {_USE_PICKLE}")
-
-
-def _check_parameters(parameters: list[Any]) -> None:
-    if not all(isinstance(p, Tensor) and not p.inputs for p in parameters):
-        raise ValueError("nn.save needs each weight and threshold to be a leaf Tensor.")
-    if any(np.shares_memory(a.data, b.data) for a, b in itertools.combinations(parameters, 2)):
-        raise ValueError(f"nn.save would untie this network's tied parameters. {_USE_PICKLE}")
 
 
 def _describe(layer: Dense, custom: dict[str, Function]) -> dict[str, Any]:
