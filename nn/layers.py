@@ -11,8 +11,7 @@ import numpy as np
 
 from nn.activations import ACTIVATIONS, Activation, activation_name, built_in_name, find_activation
 from nn.checks import choice, positive_integer
-from nn.columns import in_order
-from nn.data import Array, as_numbers, check_columns
+from nn.data import Array, as_numbers, check_columns, in_order
 from nn.module import Module
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nn.columns import in_order
-from nn.data import Array, as_numbers
+from nn.data import Array, as_numbers, in_order
 from tinygraph.core.context import MODULE, in_scope
 from tinygraph.core.operand import Value
 from tinygraph.core.storage import unwrap

@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nn import checks
 from nn.activations import Activation
-from nn.columns import column_labels
-from nn.data import Array, Examples
+from nn.data import Array, Examples, column_labels
 from nn.estimators.settings import continued, is_auto, our_activation, without_state
 from nn.estimators.tables import Scaling, as_weights, check_order, dense, naming_columns
 from nn.estimators.training import Training, spread_out

@@ -13,8 +13,7 @@ from scipy.sparse import issparse
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import check_array
 
-from nn.columns import column_labels
-from nn.data import Array
+from nn.data import Array, column_labels
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value
 

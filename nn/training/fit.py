@@ -9,8 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nn import checks
-from nn.columns import column_labels, in_order
-from nn.data import Examples
+from nn.data import Examples, column_labels, in_order
 from nn.history import History
 from nn.losses import TAO_MIN_ROWS
 from nn.module import Module, fitted_columns, keep_columns
