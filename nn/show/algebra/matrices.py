@@ -12,8 +12,7 @@ from tinygraph.show.math import typeset as t
 from tinygraph.show.math.document import Equation, Item, Sentence
 from tinygraph.show.math.expressions import Expr
 from tinygraph.show.math.indices import is_elementwise
-from tinygraph.show.math.notation import WholeArrays
-from tinygraph.show.math.printer import Printer
+from tinygraph.show.math.printer import Printer, WholeArrays
 from tinygraph.show.math.simplify import simplified
 from tinygraph.show.math.value import Symbolic
 

@@ -16,8 +16,7 @@ from nn.show.algebra.formulas import Formulas
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.expressions import Applied, Expr, function_of
 from tinygraph.show.math.indices import total
-from tinygraph.show.math.notation import Notation
-from tinygraph.show.math.printer import Printer, Subscript, subscripted
+from tinygraph.show.math.printer import Notation, Printer, Subscript, subscripted
 from tinygraph.show.math.simplify import greater, has_cases, less, opposite
 from tinygraph.show.math.typeset import Math
 

@@ -13,7 +13,7 @@ from tinygraph.ops.indexing import getitem
 from tinygraph.ops.matmul import matmul
 from tinygraph.show import palette
 from tinygraph.show.elision import non_finite_counts
-from tinygraph.show.graph.boxes import gradient, has_box
+from tinygraph.show.graph.outline import gradient, has_box
 from tinygraph.show.markup import cell, lines, shortened, table, text, title
 from tinygraph.show.numerals import brief, counted, exact, superscript
 from tinygraph.trace.program import Call, Variable

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from tinygraph.core.context import Scope
 from tinygraph.show.drawing import MAX_SIZE, Drawing, natural_size
-from tinygraph.show.graph.boxes import Boxes
 from tinygraph.show.graph.flowchart import Flowchart
-from tinygraph.show.graph.outline import Outline
+from tinygraph.show.graph.outline import Boxes, Outline
 from tinygraph.tensor import Tensor
 from tinygraph.trace.program import Trace
 

@@ -19,9 +19,7 @@ from tinygraph.core.primitive import Kind
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.arrays import of_constant
 from tinygraph.show.math.document import WIDTH, Derivation, Equation, Item, Section, Sentence
-from tinygraph.show.math.entries import array, remark
-from tinygraph.show.math.notation import WholeArrays
-from tinygraph.show.math.printer import Mark, Printer
+from tinygraph.show.math.printer import Mark, Printer, WholeArrays
 from tinygraph.show.math.render import width
 from tinygraph.show.math.typeset import Binding, Math
 from tinygraph.show.math.value import Symbolic, head_of, with_index_filled
@@ -189,7 +187,7 @@ class _ChainRule:
 
         (output, *others) = call.outputs
         for x, share in formulas.items():
-            value = array(values[x])
+            value = t.array(values[x])
             if x.ndim or output.ndim or others:
                 formula, in_numbers = write(share.expr), write.with_numbers()(share.expr)
                 fits = width(in_numbers) < WIDTH - 10  # or else they are best read where they arose
@@ -200,7 +198,7 @@ class _ChainRule:
             slope = _handed_back(call, call.closures, np.ones((), output.dtype), output.value)[x]
             formula = t.multiplied([upstream, local], t.DOT)
             chain = formula if output is self.root else t.multiplied([upstream, link], t.DOT)
-            in_numbers = t.multiplied([array(g.value), array(slope)], t.CROSS)
+            in_numbers = t.multiplied([t.array(g.value), t.array(slope)], t.CROSS)
             yield x, _Share(chain, formula, in_numbers, value)
 
 
@@ -228,4 +226,4 @@ def _handed_back(
 
 
 def _equation(*sides: Math, value: Value) -> Equation:
-    return Equation(*sides, array(value), remark=remark(value))
+    return Equation(*sides, t.array(value), remark=t.remark(value))

@@ -12,7 +12,6 @@ from importlib.resources import files
 
 from tinygraph.core.values import printable
 from tinygraph.show.math import typeset as t
-from tinygraph.show.math.letters import in_ascii, latex_text
 from tinygraph.show.math.render import (
     BREAKS,
     as_latex,
@@ -20,6 +19,8 @@ from tinygraph.show.math.render import (
     as_text,
     case_lines,
     first_operator,
+    in_ascii,
+    latex_text,
     mathml_row,
     on_one_line,
     pieces,

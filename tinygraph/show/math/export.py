@@ -24,8 +24,7 @@ from tinygraph.show.math.expressions import (
     rewritten,
     size,
 )
-from tinygraph.show.math.products import split, turned
-from tinygraph.show.math.simplify import has_cases
+from tinygraph.show.math.simplify import has_cases, split, turned
 from tinygraph.show.math.value import Symbolic
 
 _LONGEST_TO_TIDY = 80  # in symbols: SymPy can take seconds over the functions in a longer formula

@@ -30,8 +30,7 @@ from tinygraph.show.math.expressions import (
     has_axes,
     literal,
 )
-from tinygraph.show.math.products import is_negative
-from tinygraph.show.math.simplify import equal, where
+from tinygraph.show.math.simplify import equal, is_negative, where
 
 LAST = -1  # the only index that a constant, or a function of a whole vector, can have
 _UNMET = 0  # LAST, on an axis that has not yet been broadcast against one with that index

@@ -11,13 +11,13 @@ from typing import Any, Generic, Self, TypeAlias, TypeVar
 import numpy as np
 import sympy
 
+from tinygraph.core.operand import Value
 from tinygraph.ops import reductions
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.indexing import getitem, scatter
 from tinygraph.ops.shapes import broadcast_to, reshape, transpose
 from tinygraph.show.markup import shortened
 from tinygraph.show.math import indices, typeset as t
-from tinygraph.show.math.entries import array
 from tinygraph.show.math.expressions import (
     CONNECTIVES,
     RELATIONS,
@@ -31,16 +31,14 @@ from tinygraph.show.math.expressions import (
     literal,
     size,
 )
-from tinygraph.show.math.notation import Notation
-from tinygraph.show.math.products import common_coefficient, is_negative, split, turned
 from tinygraph.show.math.render import as_text
-from tinygraph.show.math.simplify import has_cases
+from tinygraph.show.math.simplify import common_coefficient, has_cases, is_negative, split, turned
 from tinygraph.show.math.typeset import Binding, Math
 from tinygraph.show.math.value import slope, vjp
 from tinygraph.show.numerals import rounded
 
 Subscript: TypeAlias = int | str | None  # a place counted from 0, a letter, or all places
-N = TypeVar("N", bound=Notation)
+N = TypeVar("N", bound="Notation")
 
 _DENOMINATORS = (2, 3, 4, 6, 7, 8, 9)  # any other fraction reads better as a decimal, if it ends
 
@@ -72,6 +70,52 @@ _FORMS: dict[Any, Callable[..., Math]] = {
     np.sqrt: t.root,
     np.absolute: lambda x: t.bracketed(x, "||"),
 }
+
+
+class Notation:
+    """What a printer has to be told: how symbols are written, and in which order.
+
+    `write` is the printer that asks, and says which element the formula is for.
+    """
+
+    def symbol(self, symbol: Expr, write: Any) -> Math:
+        raise NotImplementedError
+
+    def rank(self, factor: Expr) -> tuple[bool, Any]:
+        """Whether it ends in a Σ, and a key. Factors and terms are written lowest first."""
+        raise NotImplementedError
+
+    def is_array(self, expr: Expr) -> bool:
+        return False
+
+    # Only a formula with indices asks for these, and only when it is written in numbers.
+
+    def number(self, expr: Expr, write: Any) -> Math:
+        raise NotImplementedError
+
+    def either(self, condition: Expr, then: Math, otherwise: Math, write: Any) -> Math:
+        raise NotImplementedError
+
+    def places(self, term: Expr, index: int, write: Any) -> Sequence[int | None]:
+        """The places along an index to write out, with None for each gap."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class WholeArrays(Notation):
+    """Each symbol is written as its name, or as its numbers. They rank as they are listed."""
+
+    names: dict[Expr, Math]
+    values: dict[Expr, Value]
+
+    def symbol(self, symbol: Expr, write: Any) -> Math:
+        return t.array(self.values[symbol]) if write.in_numbers else self.names[symbol]
+
+    def rank(self, factor: Expr) -> tuple[bool, int]:
+        return False, min((i for i, s in enumerate(self.names) if factor.has(s)), default=-1)
+
+    def is_array(self, expr: Expr) -> bool:
+        return has_axes(expr, [symbol for symbol, x in self.values.items() if not np.ndim(x)])
 
 
 @dataclass(frozen=True)
@@ -165,7 +209,7 @@ class Printer(Generic[N]):
     def _applied(self, expr: Expr) -> Math:
         function, options = expr.head.function, expr.head.options
         if function is literal:
-            return (array if expr.head.shape else t.constant)(options["array"])
+            return (t.array if expr.head.shape else t.constant)(options["array"])
         if is_condition(expr):  # used as a number, it is Iverson's bracket: 1 if true, else 0
             return t.bracketed(self.condition(expr), "[]")
         if has_cases(expr):  # in arrays it chooses element by element, which a brace would hide
@@ -287,7 +331,7 @@ def _index(index: Any) -> str:
         ends = (index.start, index.stop) + (index.step,) * (index.step is not None)
         return ":".join("" if n is None else str(n) for n in ends)
     if isinstance(index, np.ndarray):
-        return as_text(array(index))
+        return as_text(t.array(index))
     return "…" if index is Ellipsis else str(index)
 
 

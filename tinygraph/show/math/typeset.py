@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import NamedTuple
 
+import numpy as np
+
+from tinygraph.core.operand import Shape, Value
+from tinygraph.show.elision import Shown, shown_indices, tally, telling
 from tinygraph.show.numerals import exact, rounded
+
+_MOST_ALONG_AN_AXIS = 4  # entries of an array that are written out
 
 
 class Form(IntEnum):
@@ -206,3 +212,47 @@ def cases(branches: Sequence[tuple[Math, Math]], otherwise: Math) -> Math:
     rows = [(value, row(words("if "), condition)) for condition, value in branches]
     table = matrix([*rows, (otherwise, words("otherwise"))])
     return table._replace(form=Form.CASES, binding=Binding.SIGMA)
+
+
+def _is_shown_whole(value: Value) -> bool:
+    return np.ndim(value) <= 2 and max(np.shape(value), default=0) <= _MOST_ALONG_AN_AXIS
+
+
+def array(value: Value) -> Math:
+    """An array's numbers, or the first and last few of them and any that those would hide."""
+    value = np.asarray(value)
+    kept = [] if _is_shown_whole(value) else telling(value, _shown(value))
+    return _entries(value, kept, constant if value.dtype.kind in "iu" else number)
+
+
+def remark(value: Value) -> Math | None:
+    """The shape, unless it is plain to see, and what `array` hides, such as "3 not 0"."""
+    if _is_shown_whole(value):
+        return words(f"shape {value.shape}") if np.ndim(value) > 1 else None
+    return words("; ".join([f"shape {value.shape}", *tally(value, _shown(value))]))
+
+
+def _shown(value: Value, kept: Sequence[Shape] = ()) -> Shown:
+    """More than a matrix would fill the page, so of a stack of them only the first is given."""
+    return [
+        shown_indices(
+            count,
+            _MOST_ALONG_AN_AXIS if axis >= value.ndim - 2 else 1,
+            [0, *(place[axis] for place in kept)],
+        )
+        for axis, count in enumerate(value.shape)
+    ]
+
+
+def _entries(value: Value, kept: Sequence[Shape], write: Callable[[float], Math]) -> Math:
+    if value.ndim == 0:
+        return write(value)
+
+    def part(i: int) -> Math:
+        return _entries(value[i], [place[1:] for place in kept if place[0] == i], write)
+
+    shown = _shown(value, kept)
+    if value.ndim != 2 or not value.size:
+        return listed([DOTS if i is None else part(i) for i in shown[0]])
+    rows, columns = shown
+    return matrix([[DOTS if None in (i, j) else write(value[i, j]) for j in columns] for i in rows])
