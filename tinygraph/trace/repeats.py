@@ -49,13 +49,6 @@ def find_repeats(calls: Sequence[Call]) -> list[Repeat]:
     return repeats
 
 
-def _operation(call: Call) -> object:
-    """The primitive, and if it has several outputs, which of them are used."""
-    if len(call.outputs) == 1:
-        return call.op
-    return call.op, *(y.tensor is None for y in call.outputs)
-
-
 class _Search:
     """The calls as arrays: a code for each operation, and where its inputs were made."""
 
@@ -63,9 +56,9 @@ class _Search:
         self.calls = calls
         position: dict[Call | None, int] = {call: i for i, call in enumerate(calls)}
         codes: dict[object, int] = {}
-        self.operations = np.array(
-            [codes.setdefault(_operation(call), len(codes)) for call in calls]
-        )
+        # Calls of one primitive differ if they use different ones of its outputs.
+        keys = ((call.op, *[y.tensor is None for y in call.outputs]) for call in calls)
+        self.operations = np.array([codes.setdefault(key, len(codes)) for key in keys])
         self.wiring = np.full((_SLOTS, len(calls)), _NUMBER)
         for i, call in enumerate(calls):
             for slot, x in enumerate(call.inputs[:_SLOTS]):

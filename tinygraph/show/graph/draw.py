@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator
 from tinygraph.core.context import Scope
 from tinygraph.show.drawing import MAX_SIZE, Drawing, natural_size
 from tinygraph.show.graph.flowchart import Flowchart
-from tinygraph.show.graph.outline import Boxes, Outline
+from tinygraph.show.graph.outline import Outline, modules_around
 from tinygraph.tensor import Tensor
-from tinygraph.trace.program import Trace
+from tinygraph.trace.program import Call, Trace
+
+Collapse = bool | str | Iterable[str] | None
 
 _SIZES = (500, 10_000)  # the range of max_size
 _POINTS_A_BOX = 20  # more boxes than max_size over this are not worth laying out
@@ -47,7 +49,7 @@ def draw(
         raise ValueError(f"max_size must be from {_SIZES[0]} to {_SIZES[1]}, not {max_size!r}.")
 
     most = int(max_size / _POINTS_A_BOX)
-    for outline in _outlines(Boxes(Trace.of(tensor)), collapse, most):
+    for outline in _ever_barer(Outline(Trace.of(tensor)), collapse, most):
         if len(outline.boxes) <= most and len(outline.edges) <= 2 * most:
             drawing, side = _laid_out(outline, direction, max_size)
             if side <= max_size:
@@ -55,29 +57,25 @@ def draw(
     return drawing  # if even the barest outline is too large, it is scaled down
 
 
-def _outlines(
-    boxes: Boxes, collapse: bool | str | Iterable[str] | None, most: int
-) -> Iterator[Outline]:
-    """Ways to show the graph, from the fullest to the barest."""
-    for modules in _to_collapse(boxes.module_paths(), collapse):
-        if modules:
-            boxes.collapse(modules)
-        outline = Outline.of(boxes)
+def _ever_barer(outline: Outline, collapse: Collapse, most: int) -> Iterator[Outline]:
+    """The outline as it is, and then again after each step that hides more of it."""
+    for chosen in _to_collapse(outline.calls, collapse):
+        if chosen:
+            outline.collapse(chosen)
         yield outline
-        outline = outline.folded()
+        outline.fold()
         if outline.repeats:
             yield outline
     count = min(most, len(outline.boxes))
     while count > 1:
         count = count * 3 // 4
-        outline = outline.cut_to(count)
+        outline.cut_to(count)
         yield outline
 
 
-def _to_collapse(
-    paths: list[list[Scope]], collapse: bool | str | Iterable[str] | None
-) -> list[set[Scope]]:
+def _to_collapse(calls: list[Call], collapse: Collapse) -> list[set[Scope]]:
     """The sets of module calls to try in turn. Unless told: none, and then the innermost."""
+    paths = [modules_around(scope) for scope in {call.scope for call in calls}]
     modules = {module for path in paths for module in path}
     if collapse is None and modules:
         return [set(), modules.difference(*(path[:-1] for path in paths))]

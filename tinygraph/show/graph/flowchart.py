@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import graphviz
 
@@ -12,7 +12,7 @@ from tinygraph.core.context import Scope
 from tinygraph.show import palette
 from tinygraph.show.drawing import blank_graph
 from tinygraph.show.graph import cards
-from tinygraph.show.graph.outline import REST, Outline, modules
+from tinygraph.show.graph.outline import REST, Outline, modules_around
 from tinygraph.show.markup import cell, lines, shortened, swatch, table, text
 from tinygraph.show.numerals import counted, subscript
 from tinygraph.trace.names import names_of
@@ -28,11 +28,11 @@ class Flowchart:
             for box, (stem, number) in names_of([x for x in outline.boxes if x is not REST]).items()
         }
         self.faults: dict[Variable, dict[str, None]] = {box: {} for box in outline.boxes}
-        for origin, fault in outline.whole.faults.items():
+        for origin, fault in outline.faults.items():
             box = outline.shown(origin)
             place = "" if box in (origin, REST) else ", in an earlier step"
             self.faults[box][fault + place] = None
-        self.clusters = clusters_of(outline)
+        self.clusters = _clusters(outline)
 
     def _operand_name(self, box: Variable) -> str:
         shown = self.outline.shown(box)
@@ -58,12 +58,15 @@ class Flowchart:
             own = members.difference(*(cluster.members for cluster in clusters))
             for box in sorted(own, key=self.position.__getitem__):
                 graph.node(self._id(box), f"<{self._label(box)}>")
-            for cluster in clusters:
+            while clusters:
+                cluster, *others = clusters
+                nested = [each for each in others if each.members <= cluster.members]
+                clusters = [each for each in others if each not in nested]
                 with graph.subgraph(name=f"cluster_{next(numbers)}") as inner:
                     # The label keeps to the corner where arrows are least likely to come in.
                     inner.attr(labeljust="r" if direction == "LR" else "l")
                     inner.attr(labelloc="t", margin="10", **_style(cluster))
-                    fill(inner, cluster.members, cluster.children)
+                    fill(inner, cluster.members, nested)
 
         fill(graph, set(self.outline.boxes), self.clusters)
         for source, box in self.outline.edges:
@@ -89,8 +92,8 @@ class Flowchart:
             return table([[cell(lines(words))]], border=1, style="dashed", cellpadding=8)
         title, size = self.names[box], None
         if box.call:
-            size = self.outline.whole.sizes.get(box.call)
-            title += " = part of " if box in self.outline.whole.parts else " = "
+            size = self.outline.sizes.get(box.call)
+            title += " = part of " if box in self.outline.parts else " = "
             title += cards.formula(box, box.call, self._operand_name)
         return cards.card(box, title, self._role(box), size, self.counts[box], faults)
 
@@ -106,7 +109,7 @@ class Flowchart:
         if outline.repeats:
             notes.append("× n: a step that runs n times, drawn once with its last values.")
             notes.append("′ marks a tensor of another step. Dashed arrows lead to a later step.")
-        if any(box.call in outline.whole.sizes for box in outline.boxes):
+        if any(box.call in outline.sizes for box in outline.boxes):
             notes.append("A box that counts its operations is a whole module call, collapsed.")
         if REST in self.position:
             total = self.counts.total()
@@ -125,24 +128,24 @@ def _style(cluster: Cluster) -> dict[str, str]:
     return {"label": f"<{label}>", "style": "rounded", "color": palette.FAINT}
 
 
-@dataclass
-class Cluster:
+class Cluster(NamedTuple):
+    """A frame around the boxes of a module call, or of a folded step."""
+
     members: set[Variable]
     module: Scope | None = None
     repeats: int = 1
-    children: list[Cluster] = field(default_factory=list)
 
 
-def clusters_of(outline: Outline) -> list[Cluster]:
-    """The outermost clusters. They must nest, so a call that straddles a step is left out."""
+def _clusters(outline: Outline) -> list[Cluster]:
+    """The clusters, outer ones first. They must nest, so a call across two steps is left out."""
     shown, steps = set(outline.boxes), []
     for repeat in outline.repeats:
-        calls = outline.whole.calls[repeat.last_step : repeat.end]
+        calls = outline.calls[repeat.last_step : repeat.end]
         if members := shown.intersection(y for call in calls for y in call.outputs):
             steps.append(Cluster(members, repeats=repeat.times))
     inside: dict[Scope, set[Variable]] = defaultdict(set)
     for box in reversed(outline.boxes):
-        for module in modules(box.call.scope) if box.call else ():
+        for module in modules_around(box.call.scope) if box.call else ():
             inside[module].add(box)
     clusters = [
         Cluster(members, module)
@@ -152,7 +155,7 @@ def clusters_of(outline: Outline) -> list[Cluster]:
 
     # Where they hold the same boxes, a call that began in an earlier step contains the step.
     folded = {x.call.scope for x, box in outline.stand_ins.items() if x.call and box is not REST}
-    began_earlier = {module for scope in folded for module in modules(scope)}
+    began_earlier = {module for scope in folded for module in modules_around(scope)}
     clusters += steps
     clusters.sort(key=lambda c: (-len(c.members), c.module not in began_earlier, -c.repeats))
 
@@ -162,11 +165,4 @@ def clusters_of(outline: Outline) -> list[Cluster]:
         for cluster in clusters:
             if users <= cluster.members:
                 cluster.members.add(leaf)
-
-    top: list[Cluster] = []
-    for cluster in clusters:
-        siblings = top
-        while parent := next((c for c in siblings if cluster.members <= c.members), None):
-            siblings = parent.children
-        siblings.append(cluster)
-    return top
+    return clusters

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,13 +32,13 @@ def gradient(x: Variable) -> Value:
     return None if x.tensor is None else x.tensor.grad
 
 
-def modules(scope: Scope | None) -> list[Scope]:
+def modules_around(scope: Scope | None) -> list[Scope]:
     """The module calls that a scope is in, outermost first."""
     return [each for each in scope.path() if each.kind is ScopeKind.MODULE] if scope else []
 
 
-class Boxes:
-    """Takes a trace over, and rewrites its calls to be drawn."""
+class Outline:
+    """Takes a trace over. All boxes show, until `collapse`, `fold` or `cut_to` hides some."""
 
     def __init__(self, trace: Trace) -> None:
         self.calls, self.result = trace.calls, trace.outputs[0]
@@ -58,22 +57,22 @@ class Boxes:
                 index = filled(call.options["index"], [x.value for x in call.inputs[1:]])
                 call.inputs, call.options = call.inputs[:1], {**call.options, "index": index}
             call.inputs = [x if x.call else merged(x) for x in call.inputs]
-        self.order = self._in_order()
-        self.faults = _faults(trace, self.order)
+        self._show_all()
+        self.faults = _faults(trace, self.boxes)
 
-    def _in_order(self) -> list[Variable]:
-        """Each box comes after its operands, and the result is last."""
+    def _show_all(self) -> None:
         used = dict.fromkeys(x for call in self.calls for x in (*call.inputs, *call.outputs))
-        return [*filter(has_box, used)] or [self.result]
-
-    def module_paths(self) -> list[list[Scope]]:
-        return [path for scope in {call.scope for call in self.calls} if (path := modules(scope))]
+        self.boxes = [*filter(has_box, used)] or [self.result]  # each comes after its operands
+        uses = ((x, box) for box in self.boxes if box.call for x in box.call.inputs if has_box(x))
+        self.edges = list(dict.fromkeys(uses))
+        self.repeats: list[Repeat] = []  # those that are folded
+        self.stand_ins: dict[Variable, Variable] = {}  # for each box that is not shown
 
     def collapse(self, chosen: set[Scope]) -> None:
         """Make each chosen module call one call, with a box for each result that leaves it."""
 
         def outermost(call: Call) -> Scope | None:
-            return next((module for module in modules(call.scope) if module in chosen), None)
+            return next((each for each in modules_around(call.scope) if each in chosen), None)
 
         last_use = {x: call for call in self.calls for x in call.inputs}
         primitive = functools.cache(lambda module: Primitive(module, Kind.OPAQUE))  # never run
@@ -93,7 +92,68 @@ class Boxes:
             if faults := [self.faults.pop(y) for y in made if y in self.faults]:
                 self.faults[outputs[-1]] = faults[0]
         self.calls = calls
-        self.order = self._in_order()
+        self._show_all()
+
+    def shown(self, box: Variable) -> Variable:
+        return self.stand_ins.get(box, box)
+
+    def tensor_counts(self) -> Counter[Variable]:
+        """How many tensors each box stands for, its own included."""
+        counts = Counter(box for box in self.boxes if box is not REST)
+        counts.update(self.stand_ins.values())
+        for call, size in self.sizes.items():
+            counts[self.shown(call.outputs[-1])] += size - len(call.outputs)
+        return counts
+
+    def _hide(self, stand_ins: dict[Variable, Variable]) -> None:
+        moved = ((stand_ins.get(a, a), stand_ins.get(b, b)) for a, b in self.edges)
+        self.edges = list(dict.fromkeys(moved))
+        self.boxes = [box for box in self.boxes if box not in stand_ins]
+        earlier = {hidden: stand_ins.get(box, box) for hidden, box in self.stand_ins.items()}
+        self.stand_ins = earlier | stand_ins
+
+    def fold(self) -> None:
+        """Roll each run of repeated steps up into its last step."""
+        self.repeats = find_repeats(self.calls)
+        for repeat in self.repeats:
+            self._hide(self._twins(repeat))
+
+    def _twins(self, repeat: Repeat) -> dict[Variable, Variable]:
+        """For each box of the earlier steps, the one in the same place in the last step."""
+        twins: dict[Variable, Variable] = {}
+        step = self.calls[repeat.last_step : repeat.end]
+        # A leaf goes too if each step has its own. One that the last step uses must stay.
+        staying = {self.shown(x) for call in step for x in call.inputs}
+        for call, twin in zip(self.calls[repeat.start : repeat.last_step], itertools.cycle(step)):
+            twins.update(pair for pair in zip(call.outputs, twin.outputs) if has_box(pair[0]))
+            for mine, its in zip(call.inputs, twin.inputs):
+                if mine.call or its.call or self.shown(mine) in staying:
+                    continue
+                if has_box(mine) and has_box(its):
+                    twins.setdefault(self.shown(mine), self.shown(its))
+        return twins
+
+    def cut_to(self, count: int) -> None:
+        """Keep the `count` boxes nearest the result and a few others, with one for the rest."""
+        sources: dict[Variable, list[Variable]] = {}
+        for source, box in self.edges:
+            if source is not REST:
+                sources.setdefault(box, []).append(source)
+        nearest = [self.boxes[-1]]
+        for box in nearest:  # the list grows as we walk it
+            new = [x for x in sources.get(box, [])[:_MOST_OPERANDS] if x not in nearest]
+            nearest += new[: count - len(nearest)]
+
+        faulty = [self.shown(x) for x in (*self.boxes, *self.stand_ins) if x in self.faults]
+        parameters = [x for x in self.boxes if not x.call and x.is_tracked and x.name]
+        kept = {*nearest, *faulty[:2], *parameters[:_MOST_PARAMETERS]} - {REST}
+        if len(kept) == len(self.boxes):
+            return
+        self._hide({x: REST for x in self.boxes if x not in kept and x is not REST})
+        self.boxes = list(dict.fromkeys([REST, *self.boxes]))
+        # An arrow into the rest is clutter, unless it is all that ties a box to the picture.
+        tied = {REST, *nearest}
+        self.edges = [(a, b) for a, b in self.edges if not (b is REST and a in tied)]
 
 
 def _is_result(x: Variable, scope: Scope) -> bool:
@@ -111,83 +171,3 @@ def _faults(trace: Trace, boxes: list[Variable]) -> dict[Variable, str]:
         box = x if has_box(x) or call is None else call.outputs[0]
         faults[box] = f"{'NaN' if is_nan else '∞'} starts here"
     return faults
-
-
-@dataclass(frozen=True)
-class Outline:
-    whole: Boxes
-    boxes: list[Variable]  # those shown; the result is last
-    edges: list[tuple[Variable, Variable]]
-    repeats: list[Repeat] = field(default_factory=list)  # those that are folded
-    stand_ins: dict[Variable, Variable] = field(default_factory=dict)  # for each box not shown
-
-    @classmethod
-    def of(cls, whole: Boxes) -> Outline:
-        uses = ((x, box) for box in whole.order if box.call for x in box.call.inputs if has_box(x))
-        return cls(whole, whole.order, list(dict.fromkeys(uses)))
-
-    def shown(self, box: Variable) -> Variable:
-        return self.stand_ins.get(box, box)
-
-    def tensor_counts(self) -> Counter[Variable]:
-        """How many tensors each box stands for, its own included."""
-        counts = Counter(box for box in self.boxes if box is not REST)
-        counts.update(self.stand_ins.values())
-        for call, size in self.whole.sizes.items():
-            counts[self.shown(call.outputs[-1])] += size - len(call.outputs)
-        return counts
-
-    def _merged(self, stand_ins: dict[Variable, Variable]) -> Outline:
-        moved = ((stand_ins.get(a, a), stand_ins.get(b, b)) for a, b in self.edges)
-        earlier = {hidden: stand_ins.get(box, box) for hidden, box in self.stand_ins.items()}
-        return replace(
-            self,
-            boxes=[box for box in self.boxes if box not in stand_ins],
-            edges=list(dict.fromkeys(moved)),
-            stand_ins=earlier | stand_ins,
-        )
-
-    def folded(self) -> Outline:
-        """Each run of repeated steps rolled up into its last step."""
-        outline = replace(self, repeats=find_repeats(self.whole.calls))
-        for repeat in outline.repeats:
-            outline = outline._merged(outline._twins(repeat))
-        return outline
-
-    def _twins(self, repeat: Repeat) -> dict[Variable, Variable]:
-        """For each box of the earlier steps, the one in the same place in the last step."""
-        calls = self.whole.calls
-        twins: dict[Variable, Variable] = {}
-        step = calls[repeat.last_step : repeat.end]
-        # A leaf goes too if each step has its own. One that the last step uses must stay.
-        staying = {self.shown(x) for call in step for x in call.inputs}
-        for call, twin in zip(calls[repeat.start : repeat.last_step], itertools.cycle(step)):
-            twins.update(pair for pair in zip(call.outputs, twin.outputs) if has_box(pair[0]))
-            for mine, its in zip(call.inputs, twin.inputs):
-                if mine.call or its.call or self.shown(mine) in staying:
-                    continue
-                if has_box(mine) and has_box(its):
-                    twins.setdefault(self.shown(mine), self.shown(its))
-        return twins
-
-    def cut_to(self, count: int) -> Outline:
-        """The `count` boxes nearest the result, a few that matter more, and one for the rest."""
-        sources: dict[Variable, list[Variable]] = {}
-        for source, box in self.edges:
-            if source is not REST:
-                sources.setdefault(box, []).append(source)
-        nearest = [self.boxes[-1]]
-        for box in nearest:  # the list grows as we walk it
-            new = [x for x in sources.get(box, [])[:_MOST_OPERANDS] if x not in nearest]
-            nearest += new[: count - len(nearest)]
-
-        faulty = [self.shown(x) for x in (*self.boxes, *self.stand_ins) if x in self.whole.faults]
-        parameters = [x for x in self.boxes if not x.call and x.is_tracked and x.name]
-        kept = {*nearest, *faulty[:2], *parameters[:_MOST_PARAMETERS]} - {REST}
-        if len(kept) == len(self.boxes):
-            return self
-        outline = self._merged({x: REST for x in self.boxes if x not in kept and x is not REST})
-        # An arrow into the rest is clutter, unless it is all that ties a box to the picture.
-        tied = {REST, *nearest}
-        edges = [(a, b) for a, b in outline.edges if not (b is REST and a in tied)]
-        return replace(outline, boxes=list(dict.fromkeys([REST, *outline.boxes])), edges=edges)
