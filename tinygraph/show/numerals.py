@@ -12,8 +12,8 @@ from tinygraph.core.operand import Value
 _SPARE_DIGITS = 4  # that may be added to tell a value from a whole number
 _NOISE = 1e-14  # a value this near a whole number is off by floating-point rounding alone
 _LARGEST_IN_FULL = 1e6  # from here on, a number is written with an exponent
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-_SUPERSCRIPTS = str.maketrans("0123456789()", "⁰¹²³⁴⁵⁶⁷⁸⁹⁽⁾")
+RAISED = dict(zip("0123456789−()T", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ"))
+LOWERED = dict(zip("0123456789,", "₀₁₂₃₄₅₆₇₈₉,"))
 
 
 def rounded(value: SupportsFloat, digits: int = 4) -> str:
@@ -71,12 +71,15 @@ def as_typed(value: Value) -> float:
     return float(str(np.float32(value)) if np.asarray(value).dtype == np.float32 else value)
 
 
-def subscript(index: int) -> str:
-    return str(index).translate(_SUBSCRIPTS)
+def subscript(index: int | str) -> str:
+    """In subscript digits, or after an underscore if it has other characters."""
+    text = str(index)
+    return "".join(LOWERED[c] for c in text) if set(text) <= LOWERED.keys() else f"_{text}"
 
 
-def superscript(digits: str) -> str:
-    return digits.translate(_SUPERSCRIPTS)
+def superscript(text: str) -> str:
+    """In superscript characters. Empty if Unicode lacks any of them."""
+    return "".join(RAISED[c] for c in text) if set(text) <= RAISED.keys() else ""
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from tinygraph.show import palette
 from tinygraph.show.elision import non_finite_counts
 from tinygraph.show.graph.outline import gradient, has_box
 from tinygraph.show.markup import cell, lines, shortened, table, text, title
+from tinygraph.show.math.render import option_text, settings_text
 from tinygraph.show.numerals import brief, counted, exact, superscript
 from tinygraph.trace.program import Call, Variable
 
@@ -46,31 +46,14 @@ def formula(box: Variable, call: Call, name_of: Callable[[Variable], str]) -> st
     if call.op in _NOTATION:
         return _NOTATION[call.op].format(*(f"({x})" if x[0] == "−" else x for x in names))
     if call.op is getitem:
-        return f"{names[0]}[{shortened(_written(call.options['index']))}]"
+        return f"{names[0]}[{shortened(option_text(call.options['index']))}]"
     if len(names) < len(call.inputs):
         names[0] += f" and {len(call.inputs) - 1:,} more"
-    # The card shows the shape already, and a flag that is off says nothing.
-    settings = [
-        f"{key}={_written(value)}"
-        for key, value in call.options.items()
-        if key != "shape" and value is not None and value is not False
-    ]
+    # The card shows the shape already.
+    settings = settings_text({key: x for key, x in call.options.items() if key != "shape"})
     names += [shortened(", ".join(settings))] if settings else []
     which = f"[{call.outputs.index(box)}]" if call.op.outputs > 1 else ""
     return f"{shortened(call.op.name.lstrip('_'))}({', '.join(names)}){which}"
-
-
-def _written(option: Any) -> str:
-    """An index or another option, as it would be typed."""
-    if isinstance(option, tuple):
-        return ", ".join(map(_written, option))
-    if isinstance(option, slice):
-        parts = (option.start, option.stop, option.step)
-        return ":".join("" if part is None else str(part) for part in parts).removesuffix(":")
-    if isinstance(option, np.ndarray):
-        shape = " × ".join(map(str, option.shape))
-        return str(option.tolist()) if option.size <= 4 else f"{shape} array"
-    return "..." if option is ... else getattr(option, "__name__", str(option))
 
 
 def card(

@@ -16,7 +16,6 @@ from tinygraph.ops import reductions
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.indexing import getitem, scatter
 from tinygraph.ops.shapes import broadcast_to, reshape, transpose
-from tinygraph.show.markup import shortened
 from tinygraph.show.math import indices, typeset as t
 from tinygraph.show.math.expressions import (
     CONNECTIVES,
@@ -31,7 +30,7 @@ from tinygraph.show.math.expressions import (
     literal,
     size,
 )
-from tinygraph.show.math.render import as_text
+from tinygraph.show.math.render import option_text, settings_text
 from tinygraph.show.math.simplify import common_coefficient, has_cases, is_negative, split, turned
 from tinygraph.show.math.typeset import Binding, Math
 from tinygraph.show.math.value import slope, vjp
@@ -229,7 +228,9 @@ class Printer(Generic[N]):
         if function is reductions.sum:
             return t.sigma(_axes(options.get("axis")), parts[0].within(Binding.DERIVATIVE))
         if function is getitem:
-            return t.row(parts[0].within(Binding.ATOM), t.words(f"[{_index(options['index'])}]"))
+            return t.row(
+                parts[0].within(Binding.ATOM), t.words(f"[{option_text(options['index'])}]")
+            )
         return t.applied(_name(expr.head), *parts, *map(t.words, _settings(expr.head)))
 
     def condition(self, expr: Expr) -> Math:
@@ -318,21 +319,8 @@ def _settings(head: Head) -> list[str]:
     if head.function in (reshape, broadcast_to):
         return [str(head.shape)]
     if head.function is scatter:
-        return [f"at [{_index(head.options['index'])}] of zeros{head.shape}"]
-    options = {} if head.function in (slope, vjp) else head.options
-    return [f"{k}={shortened(v)}" for k, v in options.items() if v is not None and v is not False]
-
-
-def _index(index: Any) -> str:
-    """A NumPy index as it is typed."""
-    if isinstance(index, tuple):
-        return ", ".join(map(_index, index))
-    if isinstance(index, slice):
-        ends = (index.start, index.stop) + (index.step,) * (index.step is not None)
-        return ":".join("" if n is None else str(n) for n in ends)
-    if isinstance(index, np.ndarray):
-        return as_text(t.array(index))
-    return "…" if index is Ellipsis else str(index)
+        return [f"at [{option_text(head.options['index'])}] of zeros{head.shape}"]
+    return [] if head.function in (slope, vjp) else settings_text(head.options)
 
 
 def _axes(axis: Any) -> Math:

@@ -5,11 +5,16 @@ from __future__ import annotations
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from html import escape
+from typing import Any
 
+import numpy as np
+
+from tinygraph.show.markup import shortened
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.typeset import Binding, Form, Math
+from tinygraph.show.numerals import LOWERED, RAISED, subscript, superscript
 
 Opener = Callable[[Math], Sequence[Math]]  # a node's parts, if they are written one after another
 _OPEN, _CLOSE = t.sign("("), t.sign(")")
@@ -53,8 +58,7 @@ def as_text(math: Math) -> str:
             return "½"
         case Form.INDEXED:
             base, *above = map(as_text, math.parts)
-            below = lowered(math.text) or "_" * bool(math.text) + math.text
-            return base + (raised("".join(above)) or "") + below
+            return base + superscript("".join(above)) + subscript(math.text)
         case Form.SIGMA:
             (over,) = math.parts
             return f"Σ_({as_text(over)}) " if " " in over.text else f"Σ_{as_text(over)} "
@@ -79,7 +83,7 @@ def on_one_line(math: Math) -> Sequence[Math]:
             return top, t.sign("/"), bottom.within(Binding.POWER)
         case Form.POWER:
             base, exponent = math.parts
-            if small := raised(as_text(exponent)):
+            if small := superscript(as_text(exponent)):
                 return base, t.sign(small)
             return base, t.sign("^"), exponent.within(Binding.ATOM)
         case Form.ROOT:
@@ -116,6 +120,29 @@ def case_lines(cases: Math) -> list[str]:
     rows = [tuple(map(as_text, case.parts)) for case in cases.parts]
     width, braces = max(len(value) for value, _ in rows), "⎧" + "⎪" * (len(rows) - 2) + "⎩"
     return [f"{brace} {value:{width}}   {when}" for brace, (value, when) in zip(braces, rows)]
+
+
+def option_text(option: Any) -> str:
+    """An index or another option of a call, as it is typed. A tuple is given without brackets."""
+    if isinstance(option, tuple):
+        return ", ".join(map(option_text, option))
+    if isinstance(option, slice):
+        ends = (option.start, option.stop) + (option.step,) * (option.step is not None)
+        return ":".join("" if n is None else str(n) for n in ends)
+    if not isinstance(option, np.ndarray):
+        return "…" if option is ... else getattr(option, "__name__", str(option))
+    if option.dtype == bool and option.ndim > 1:
+        return f"{' × '.join(map(str, option.shape))} mask"
+    return as_text(t.array(option, lambda entry: t.words(str(entry))))
+
+
+def settings_text(options: Mapping[str, Any]) -> list[str]:
+    """Each option as `key=value`, but for flags that are off."""
+    return [
+        f"{key}={shortened(value if isinstance(value, tuple) else option_text(value))}"
+        for key, value in options.items()
+        if value is not None and value is not False
+    ]
 
 
 # For each form with parts: what goes around them, and what goes between them.
@@ -206,31 +233,22 @@ def mathml_row(math: Math) -> str:
     return "".join(map(as_mathml, parts))
 
 
-_RAISED = dict(zip("0123456789−()T", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁽⁾ᵀ"))
-_LOWERED = dict(zip("0123456789,", "₀₁₂₃₄₅₆₇₈₉,"))
-
 _COMMANDS = {
-    **{
-        "−": "-",
-        "×": r"\times",
-        "·": r"\cdot",
-        "⊙": r"\odot",
-        "⊗": r"\otimes",
-        "@": r"\mathbin{@}",
-    },
+    **{"−": "-", "×": r"\times", "·": r"\cdot"},
+    **{"⊙": r"\odot", "⊗": r"\otimes", "@": r"\mathbin{@}"},
     **{"≤": r"\le", "≥": r"\ge", "≠": r"\ne", "←": r"\leftarrow", "→": r"\to", "′": "'"},
     **{"∂": r"\partial", "∞": r"\infty", "ŷ": r"\hat{y}", "…": r"\ldots", "✓": r"\surd"},
     **{"<": "<", ">": ">", "|": "|", "\\": r"\backslash", "^": r"\wedge", "~": r"\sim"},
     **{letter: "\\" + letter for letter in "{}"},
-    **{low: f"{{}}_{digit}" for digit, low in _LOWERED.items() if digit != ","},
-    **{high: f"{{}}^{digit}" for digit, high in _RAISED.items() if digit.isalnum()},
+    **{low: f"{{}}_{digit}" for digit, low in LOWERED.items() if digit != ","},
+    **{high: f"{{}}^{digit}" for digit, high in RAISED.items() if digit.isalnum()},
 }
 _IN_ASCII = {
     **dict(zip("−─×·′∂⎧⎪⎩", "--**'d{{{")),
     **{"⊙": ".*", "⊗": "(x)", "≤": "<=", "≥": ">=", "≠": "!=", "←": "<-", "→": "->", "…": "..."},
     **{"½": "(1/2)", "∞": "inf", "√": "sqrt", "ŷ": "yhat", "✓": "OK."},
-    **{low: digit for digit, low in _LOWERED.items()},
-    **{high: plain.replace("−", "-") for plain, high in _RAISED.items()},
+    **{low: digit for digit, low in LOWERED.items()},
+    **{high: plain.replace("−", "-") for plain, high in RAISED.items()},
 }
 for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ":
     _spelt = unicodedata.name(_letter).split()[-1].replace("LAMDA", "LAMBDA")
@@ -239,23 +257,13 @@ for _letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨ
 _IN_ASCII["Σ"] = "Sum"
 
 
-def raised(text: str) -> str | None:
-    """`text` in superscript characters, if Unicode has them all."""
-    return "".join(map(_RAISED.__getitem__, text)) if set(text) <= set(_RAISED) else None
-
-
-def lowered(text: str) -> str | None:
-    """`text` in subscript digits, if it is made of digits."""
-    return "".join(map(_LOWERED.__getitem__, text)) if set(text) <= set(_LOWERED) else None
-
-
 def in_ascii(text: str) -> str:
     """`text` with our mathematical characters spelt out.
 
     >>> in_ascii("Δw⁽¹⁾₁₂ = −η x₁¹⁰ √ŷ")
     'Delta w^(1)_12 = -eta x1^10 sqrt yhat'
     """
-    high, low = "".join(_RAISED.values()), "₀-₉"
+    high, low = "".join(RAISED.values()), "₀-₉"
     text = re.sub(f"[{high}]+", r"^\g<0>", text)
     text = re.sub(f"(?<=[{high}])(?=[{low}])", "_", text)
     text = re.sub(r"[Δ√](?=\w)", r"\g<0> ", text)

@@ -218,11 +218,11 @@ def _is_shown_whole(value: Value) -> bool:
     return np.ndim(value) <= 2 and max(np.shape(value), default=0) <= _MOST_ALONG_AN_AXIS
 
 
-def array(value: Value) -> Math:
+def array(value: Value, write: Callable[[float], Math] | None = None) -> Math:
     """An array's numbers, or the first and last few of them and any that those would hide."""
     value = np.asarray(value)
     kept = [] if _is_shown_whole(value) else telling(value, _shown(value))
-    return _entries(value, kept, constant if value.dtype.kind in "iu" else number)
+    return _entries(value, kept, write or (constant if value.dtype.kind in "iu" else number))
 
 
 def remark(value: Value) -> Math | None:
