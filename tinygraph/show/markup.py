@@ -36,10 +36,6 @@ def text(words: str, size: float = 12, colour: str = INK, *, bold: bool = False)
     return f'<font point-size="{size}" color="{colour}">{inner}</font>'
 
 
-def title(words: str) -> str:
-    return f'<font face="{MATH_FONT}">{text(words, 15, bold=True)}</font>'
-
-
 def symbol(letters: str, size: float, colour: str = INK, *, equals: str | None = None) -> str:
     """A mathematical symbol, and perhaps its value."""
     inner = f"<i>{letters}</i>" + ("" if equals is None else f" = {equals}")

@@ -8,12 +8,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tinygraph.trace.program import Variable
+from tinygraph.ops.indexing import filled
+from tinygraph.trace.program import Call, Variable
 
 
 class Name(NamedTuple):
     stem: str  # the user's own name, or a letter
     number: int | None = None  # to be written as a subscript
+
+
+def write_out_index(call: Call) -> None:
+    """Move a call's index arrays into its options: they go between brackets, and need no names."""
+    if call.op.takes_indices:
+        index = filled(call.options["index"], [x.value for x in call.inputs[1:]])
+        call.inputs, call.options = call.inputs[:1], {**call.options, "index": index}
 
 
 def names_of(variables: Sequence[Variable], loss: Variable | None = None) -> dict[Variable, Name]:

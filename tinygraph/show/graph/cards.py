@@ -13,7 +13,7 @@ from tinygraph.ops.matmul import matmul
 from tinygraph.show import palette
 from tinygraph.show.elision import non_finite_counts
 from tinygraph.show.graph.outline import gradient, has_box
-from tinygraph.show.markup import cell, lines, shortened, table, text, title
+from tinygraph.show.markup import MATH_FONT, cell, lines, shortened, table, text
 from tinygraph.show.math.render import option_text, settings_text
 from tinygraph.show.numerals import brief, counted, exact, superscript
 from tinygraph.trace.program import Call, Variable
@@ -67,7 +67,8 @@ def card(
     facts += [f"shape {box.shape}" if box.ndim else "scalar"]
     facts += [str(box.dtype)] if box.dtype != np.float64 else []
     small_print = [" · ".join(facts)] + [f"one of {count:,}"] * (count > 1 and not box.call)
-    heading = [title(words), *(text(line, 10, palette.MUTED) for line in small_print)]
+    title = f'<font face="{MATH_FONT}">{text(words, 15, bold=True)}</font>'
+    heading = [title, *(text(line, 10, palette.MUTED) for line in small_print)]
 
     colour = ROLES[role]
     rows = [[cell(lines(heading, padding=0), colspan=2, bgcolor=fill(role), cellpadding=4)]]

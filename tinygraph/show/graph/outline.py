@@ -11,7 +11,7 @@ import numpy as np
 from tinygraph.core.context import Scope, ScopeKind
 from tinygraph.core.operand import Value
 from tinygraph.core.primitive import Kind, Primitive
-from tinygraph.ops.indexing import filled
+from tinygraph.trace.names import write_out_index
 from tinygraph.trace.non_finite import gradient_origins, value_origins
 from tinygraph.trace.program import Call, Trace, Variable
 from tinygraph.trace.repeats import Repeat, find_repeats
@@ -53,9 +53,7 @@ class Outline:
             return arrays.setdefault((x.shape, x.dtype, x.value.tobytes()), x)
 
         for call in self.calls:
-            if call.op.takes_indices:  # an index reads best between its brackets
-                index = filled(call.options["index"], [x.value for x in call.inputs[1:]])
-                call.inputs, call.options = call.inputs[:1], {**call.options, "index": index}
+            write_out_index(call)
             call.inputs = [x if x.call else merged(x) for x in call.inputs]
         self._show_all()
         self.faults = _faults(trace, self.boxes)

@@ -22,9 +22,9 @@ from tinygraph.show.math.document import WIDTH, Derivation, Equation, Item, Sect
 from tinygraph.show.math.printer import Mark, Printer, WholeArrays
 from tinygraph.show.math.render import width
 from tinygraph.show.math.typeset import Binding, Math
-from tinygraph.show.math.value import Symbolic, head_of, with_index_filled
+from tinygraph.show.math.value import Symbolic, head_of
 from tinygraph.tensor import Tensor
-from tinygraph.trace.names import names_of
+from tinygraph.trace.names import names_of, write_out_index
 from tinygraph.trace.program import Call, Trace, Variable
 
 MOST_NODES = 20_000
@@ -80,10 +80,12 @@ class _ChainRule:
                 f"The graph has {len(nodes):,} nodes, and explain takes at most {MOST_NODES:,}. "
                 "Explain one step of the loop, or write it with arrays: an array is one node."
             )
+        for call in self.calls:
+            write_out_index(call)
         found, variables = backpropagate(nodes, self.seed), trace.variables
         self.gradients = {variables[node]: found[node] for node in nodes if node in variables}
         self.has_overflowed = has_overflowed(nodes, self.seed)
-        used = (x for y in self.gradients for x in (*(_operands(y.call) if y.call else ()), y))
+        used = (x for y in self.gradients for x in (*(y.call.inputs if y.call else ()), y))
         shown = [x for x in dict.fromkeys(used) if x.ndim or x.is_tracked or x.name]
         self.names = {
             x: t.name(stem) if number is None else t.indexed(t.name(stem), number)
@@ -109,7 +111,7 @@ class _ChainRule:
             else None
             for i, y in enumerate(call.outputs)
         ]
-        named = dict.fromkeys(x for x in _operands(call) if x in self.names)
+        named = dict.fromkeys(x for x in call.inputs if x in self.names)
         symbols = {x: symbol(f"input{i}", self.names[x], x.value) for i, x in enumerate(named)}
         y = [
             symbol(f"output{i}", self.names[y], y.value) if y in self.names else y.value
@@ -123,9 +125,8 @@ class _ChainRule:
             if x.call is None:
                 yield _equation(name, value=x.value)
         for call in self.calls:
-            given, _, _, write = self._on_symbols(call)
-            inputs, options = with_index_filled(call.op, given, call.options)
-            head = head_of(call.op, inputs, options, call.outputs[0].shape)
+            inputs, _, _, write = self._on_symbols(call)
+            head = head_of(call.op, inputs, call.options, call.outputs[0].shape)
             expr = head(*((x if isinstance(x, Symbolic) else of_constant(x)).expr for x in inputs))
             sides = [write(expr)]
             if not any(map(np.ndim, inputs)):
@@ -200,11 +201,6 @@ class _ChainRule:
             chain = formula if output is self.root else t.multiplied([upstream, link], t.DOT)
             in_numbers = t.multiplied([t.array(g.value), t.array(slope)], t.CROSS)
             yield x, _Share(chain, formula, in_numbers, value)
-
-
-def _operands(call: Call) -> Sequence[Variable]:
-    """A call's inputs, apart from index arrays, which a formula writes out."""
-    return call.inputs[:1] if call.op.takes_indices else call.inputs
 
 
 def _bundled(parts: Sequence[Value]) -> Value:

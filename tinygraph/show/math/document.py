@@ -5,27 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib.resources import files
 
 from tinygraph.core.values import printable
-from tinygraph.show.math import typeset as t
-from tinygraph.show.math.render import (
-    BREAKS,
-    as_latex,
-    as_mathml,
-    as_text,
-    case_lines,
-    first_operator,
-    in_ascii,
-    latex_text,
-    mathml_row,
-    on_one_line,
-    pieces,
-    width,
-)
+from tinygraph.show.math import render, typeset as t
+from tinygraph.show.math.render import as_latex, as_mathml, as_text, latex_text, width
 from tinygraph.show.math.typeset import Form, Math
 
 WIDTH = 96  # of the text, in characters
@@ -37,10 +24,10 @@ STYLE = files(__package__).joinpath("document.css").read_text("utf-8")
 def _math_html(formula: Math) -> str:
     """The formula in pieces, since browsers don't wrap MathML. Terms part before factors do."""
     terms: list[list[str]] = []
-    for piece in pieces(formula, BREAKS):
-        if not terms or first_operator(piece) in ("+", "−"):
+    for piece in render.pieces(formula, render.BREAKS):
+        if not terms or render.first_operator(piece) in ("+", "−"):
             terms.append([])
-        terms[-1].append(f'<math displaystyle="true">{mathml_row(piece)}</math>')
+        terms[-1].append(f'<math displaystyle="true">{render.mathml_row(piece)}</math>')
     return "".join(
         f'<span class="term">{"".join(term)}</span>' if len(term) > 1 else term[0] for term in terms
     )
@@ -101,8 +88,8 @@ class Equation:
 
         def lines(side: Math) -> list[str]:
             if side.form is Form.CASES:
-                return case_lines(side)
-            wrapped = _wrapped(pieces(side, {"+"}, on_one_line), WIDTH - len(indent))
+                return render.case_lines(side)
+            wrapped = _wrapped(render.pieces(side, {"+"}, render.on_one_line), WIDTH - len(indent))
             return [as_text(line).lstrip() for line in wrapped]
 
         sides = (f"\n{indent}   ".join(lines(side)) for side in self.right)
@@ -111,7 +98,7 @@ class Equation:
     def latex(self) -> str:
         between = " = " if len(self.line) <= _LATEX_WIDTH else " \\\\\n  &= "
         remark = rf" \qquad {as_latex(self.remark)}" if self.remark else ""
-        lines = (_wrapped(pieces(side, {"+"}), _LATEX_WIDTH) for side in self.right)
+        lines = (_wrapped(render.pieces(side, {"+"}), _LATEX_WIDTH) for side in self.right)
         sides = (" \\\\\n  &\\quad ".join(map(as_latex, own)) for own in lines)
         return f"{as_latex(self.left)} &= {between.join(sides)}{remark}"
 
@@ -151,15 +138,14 @@ class Section:
         return f"{self.title}\n{'─' * min(len(self.title), WIDTH)}{textwrap.indent(body, '  ')}"
 
     def latex(self) -> str:
-        return "\n".join([rf"\subsection*{{{latex_text(self.title)}}}", *self._latex_blocks()])
-
-    def _latex_blocks(self) -> Iterator[str]:
-        for are_equations, items in itertools.groupby(self.items, lambda i: type(i) is Equation):
+        blocks = [rf"\subsection*{{{latex_text(self.title)}}}"]
+        for kind, items in itertools.groupby(self.items, type):
             lines = [item.latex() for item in items]
-            if are_equations:
-                yield "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}"
+            if kind is Equation:
+                blocks += [r"\begin{align*}", " \\\\\n".join(lines), r"\end{align*}"]
             else:
-                yield "\n\n".join(lines)
+                blocks.append("\n\n".join(lines))
+        return "\n".join(blocks)
 
     def html(self) -> str:
         return f"<h3>{escape(self.title)}</h3>{''.join(item.html() for item in self.items)}"
@@ -184,7 +170,7 @@ class Derivation:
 
     def __repr__(self) -> str:
         text = self.text()
-        return text if printable(text) == text else printable(in_ascii(text))
+        return text if printable(text) == text else printable(render.in_ascii(text))
 
     def only(self, title: str) -> Derivation:
         """The sections whose titles start with `title`, such as "Backward"."""

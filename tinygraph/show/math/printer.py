@@ -77,7 +77,7 @@ class Notation:
     `write` is the printer that asks, and says which element the formula is for.
     """
 
-    def symbol(self, symbol: Expr, write: Any) -> Math:
+    def symbol(self, symbol: Expr, write: Printer[Any]) -> Math:
         raise NotImplementedError
 
     def rank(self, factor: Expr) -> tuple[bool, Any]:
@@ -89,13 +89,13 @@ class Notation:
 
     # Only a formula with indices asks for these, and only when it is written in numbers.
 
-    def number(self, expr: Expr, write: Any) -> Math:
+    def number(self, expr: Expr, write: Printer[Any]) -> Math:
         raise NotImplementedError
 
-    def either(self, condition: Expr, then: Math, otherwise: Math, write: Any) -> Math:
+    def either(self, condition: Expr, then: Math, otherwise: Math, write: Printer[Any]) -> Math:
         raise NotImplementedError
 
-    def places(self, term: Expr, index: int, write: Any) -> Sequence[int | None]:
+    def places(self, term: Expr, index: int, write: Printer[Any]) -> Sequence[int | None]:
         """The places along an index to write out, with None for each gap."""
         raise NotImplementedError
 
@@ -107,7 +107,7 @@ class WholeArrays(Notation):
     names: dict[Expr, Math]
     values: dict[Expr, Value]
 
-    def symbol(self, symbol: Expr, write: Any) -> Math:
+    def symbol(self, symbol: Expr, write: Printer[Any]) -> Math:
         return t.array(self.values[symbol]) if write.in_numbers else self.names[symbol]
 
     def rank(self, factor: Expr) -> tuple[bool, int]:

@@ -18,6 +18,7 @@ from tinygraph.show.math.expressions import (
     Applied,
     Expr,
     Head,
+    NoFormula,
     function_of,
     rewritten,
 )
@@ -35,21 +36,13 @@ _OPPOSITES: dict[Any, np.ufunc] = {
 }
 
 
-class _TooManyCases(Exception):
-    pass
-
-
 def has_cases(expr: Expr) -> bool:
     """Whether the outermost function is a `where`."""
     return function_of(expr) is arithmetic.where
 
 
-def _for_one_element(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """As `rewritten`, but not inside a sum or the like, where each element takes its own branch."""
-    return rewritten(expr, rule, is_leaf=_is_of_all_elements)
-
-
 def _is_of_all_elements(expr: Expr) -> bool:
+    """Cases stay inside a sum or the like, where each element takes its own branch."""
     return isinstance(expr, Applied) and expr.head.shape is not None
 
 
@@ -57,7 +50,7 @@ def simplified(expr: Expr) -> Expr:
     """`expr` with its branches brought out as cases, and each case in its shortest form."""
     try:
         return _in_cases(rewritten(expr, _as_branch), itertools.count())
-    except _TooManyCases:
+    except NoFormula:
         return expr
 
 
@@ -126,15 +119,17 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
     tests = list(_tests(expr))
     if not tests:
         if next(count) >= _MOST_CASES:
-            raise _TooManyCases
+            raise NoFormula("it has too many cases")
         return shortest(expr)
 
-    def given(truths: dict[Expr, Any]) -> Expr:
-        facts = {test: sympy.Integer(int(truth)) for test, truth in truths.items()}
-        return _in_cases(_for_one_element(expr, lambda x: folded(facts.get(x, x))), count)
+    def settled(rule: Callable[[Expr], Expr]) -> Expr:
+        return _in_cases(rewritten(expr, lambda x: folded(rule(x)), _is_of_all_elements), count)
 
-    if function_of(tests[0]) not in RELATIONS:
-        return _on_mask(tests[0], expr, count)
+    def taking(branch: int) -> Expr:
+        return settled(lambda x: x.args[branch] if has_cases(x) and x.args[0] == tests[0] else x)
+
+    if function_of(tests[0]) not in RELATIONS:  # np.isnan(y), say
+        return folded(where(tests[0], taking(1), taking(2)))
 
     # Every comparison of one quantity is settled at once, so no impossible case arises.
     forms = {test: _against_number(test) for test in tests if _is_plain_comparison(test)}
@@ -144,7 +139,8 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
 
     def at(point: float) -> Expr:
         gaps = {test: way * (point - float(edge)) for test, (_, edge, way) in forms.items()}
-        return given({test: test.head.compute(gap, 0) for test, gap in gaps.items()})
+        facts = {test: sympy.Integer(int(test.head.compute(gap, 0))) for test, gap in gaps.items()}
+        return settled(lambda x: facts.get(x, x))
 
     result = above = at(math.inf)
     for edge in reversed(thresholds):
@@ -167,19 +163,6 @@ def opposite(condition: Expr) -> Expr:
     if function_of(condition) in _OPPOSITES:
         return Head(_OPPOSITES[function_of(condition)])(*condition.args)
     return Head(np.logical_not)(condition)
-
-
-def _on_mask(mask: Expr, expr: Expr, count: Iterator[int]) -> Expr:
-    """Two cases, for a condition that is not a comparison: np.isnan(y), say."""
-
-    def taking(branch: int) -> Expr:
-        def choose(part: Expr) -> Expr:
-            is_chosen = has_cases(part) and part.args[0] == mask
-            return part.args[branch] if is_chosen else folded(part)
-
-        return _in_cases(_for_one_element(expr, choose), count)
-
-    return folded(where(mask, taking(1), taking(2)))
 
 
 def _sides(quantity: Expr, threshold: Expr) -> tuple[Expr, Expr]:

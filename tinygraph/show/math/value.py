@@ -64,7 +64,9 @@ class Symbolic(Operand):
     def apply(self, op: Any, inputs: tuple[Value, ...], options: dict[str, Any]) -> Symbolic:
         if getattr(op, "outputs", 1) > 1:
             raise NoFormula("it has several outputs")
-        inputs, options = with_index_filled(op, inputs, options)
+        if getattr(op, "takes_indices", False):  # a formula writes the index out
+            index = filled(options["index"], [np.asarray(array) for array in inputs[1:]])
+            inputs, options = inputs[:1], {**options, "index": index}
         with np.errstate(all="ignore"):
             value = op(*_numbers(inputs), **options)
         if not isinstance(value, (np.ndarray, np.generic, float)):
@@ -146,16 +148,6 @@ class Symbolic(Operand):
 
 def _numbers(inputs: Sequence[Value]) -> list[Value]:
     return [x.value if isinstance(x, Symbolic) else x for x in inputs]
-
-
-def with_index_filled(
-    op: Any, inputs: Sequence[Value], options: dict[str, Any]
-) -> tuple[tuple[Value, ...], dict[str, Any]]:
-    """A call with its index arrays among its options, since a formula writes them out."""
-    if not getattr(op, "takes_indices", False):
-        return tuple(inputs), options
-    index = filled(options["index"], [np.asarray(array) for array in inputs[1:]])
-    return (inputs[0],), {**options, "index": index}
 
 
 def head_of(op: Any, inputs: Sequence[Value], options: dict[str, Any], shape: Shape) -> Head:
