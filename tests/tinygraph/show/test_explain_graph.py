@@ -130,6 +130,12 @@ def test_a_factorisation_is_one_step_with_several_outputs():
     assert "∂L/∂t₂ = eigh_vjp(∂L/∂t₃, ∂L/∂t₄, t₂)" in text
 
 
+def test_a_mask_does_not_read_as_positions():
+    x = leaf([[3.0, 1.0], [0.0, 4.0]], "x")
+    assert "t₁ = x[[True, False]] = " in str(tg.explain(x[np.array([True, False])]))
+    assert "t₁ = x[2 × 2 mask] = [3, 4]" in str(tg.explain(x[x > 2]))
+
+
 def test_the_legend_is_for_the_marks_used_and_not_for_names_that_look_like_them():
     x = leaf([1.0, 2.0], "a @ b ⊗ f_vjp")
     text = " ".join(str(tg.explain(np.sum(np.sin(x)))).split())

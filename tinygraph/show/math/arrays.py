@@ -36,8 +36,8 @@ def of_call(head: Head, operands: Sequence[Term], value: Value) -> Term:
         plainer = _product_of_vectors(first.expr, last, value.shape)
     elif function is np.equal and not value.any():
         plainer = sympy.S.Zero  # a special case for ties or zeros, of which there are none
-    elif value.ndim == 1 and _indexes(head, [(..., 0), (..., 0, _ALL)]):
-        plainer = _matrix_times_vector(first.expr, value.shape)
+    elif value.ndim == 1 and _indexes(head, [(..., 0, _ALL)]):
+        plainer = _vector_times_matrix(first.expr, value.shape)
     return Term(folded(applied(head, operands, value)) if plainer is None else plainer, value)
 
 
@@ -51,17 +51,13 @@ def _product_of_vectors(left: Expr, right: Term, shape: Shape) -> Expr:
     return None
 
 
-def _matrix_times_vector(expr: Expr, shape: Shape) -> Expr:
-    """(M @ v[:, None])[:, 0] is M @ v, and (v[None, :] @ M)[0] is Mᵀ @ v."""
+def _vector_times_matrix(expr: Expr, shape: Shape) -> Expr:
+    """(v[None, :] @ M)[0] is Mᵀ @ v."""
     product = Head(np.matmul, shape=shape)
-    if function_of(expr) is not product.function:
+    if function_of(expr) is not product.function or not _is_lifted(expr.args[0], _AS_ROW):
         return None
-    left, right = expr.args
-    if _is_lifted(right, _AS_COLUMN) and expr.head.shape == (*shape, 1):
-        return product(left, right.args[0])
-    if _is_lifted(left, _AS_ROW) and expr.head.shape == (1, *shape):
-        return product(Head(transpose, {"axes": (1, 0)}, (*shape, -1))(right), left.args[0])
-    return None
+    row, matrix = expr.args
+    return product(Head(transpose, {"axes": (1, 0)}, (*shape, -1))(matrix), row.args[0])
 
 
 def _is_lifted(expr: Expr, indices: Sequence[object], ndim: int = 2) -> bool:

@@ -105,7 +105,7 @@ def of_call(head: Head, operands: Sequence[Term], value: Value) -> Term:
 
 def _summed_along(term: Expr, index: int | None, count: int) -> Expr:
     if index == _UNMET:
-        raise NoFormula("it sums over an axis of its own making")
+        raise NoFormula("it sums over an axis that no symbol has")
     return term * count if index is None else summed(term, index, count)
 
 
@@ -160,7 +160,7 @@ def _of_whole_vectors(head: Head, operands: Sequence[Term], value: Value) -> Ter
     is_indexed = any(LAST in aligned(x.indices) for x in vectors)
     shapes = {x.value.squeeze().shape for x in vectors} | ({value.squeeze().shape} - {()})
     if shapes and (len(shapes) > 1 or not is_indexed):
-        raise NoFormula("it has an axis of its own making")
+        raise NoFormula("it has an axis that no symbol has")
     given = tuple(x.value.shape for x in operands)
     whole = replace(head, shape=value.squeeze().shape, argument_shapes=given)
     return Term(whole(*(x.expr for x in operands)), value, along(value, LAST))

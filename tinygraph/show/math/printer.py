@@ -315,7 +315,7 @@ def _name(head: Head) -> Math:
 
 
 def _settings(head: Head) -> list[str]:
-    """What a function is told beside its arguments."""
+    """The options that are written after a function's arguments."""
     if head.function in (reshape, broadcast_to):
         return [str(head.shape)]
     if head.function is scatter:

@@ -21,7 +21,7 @@ from tinygraph.show.math.expressions import Expr, Head, Indices, NoFormula, Term
 _LONGEST_FORMULA = 1000
 _LONGEST_CLOSURE = 60  # in symbols; a longer one is an algorithm, and is better named
 
-# To the `if` statements that a run on symbols has yet to reach.
+# Which way to go at each `if` that a run on symbols has yet to reach.
 ANSWERS: ContextVar[list[bool] | None] = ContextVar("answers", default=None)
 
 
