@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,10 @@ from tinygraph.show.math.expressions import (
     Applied,
     Expr,
     Head,
+    NoFormula,
     function_of,
     rewritten,
 )
-from tinygraph.show.math.products import is_negative, split
 
 _MOST_CASES = 16
 _MOST_TERMS = 100  # that a formula may have when multiplied out, if it is to be factored
@@ -35,21 +36,13 @@ _OPPOSITES: dict[Any, np.ufunc] = {
 }
 
 
-class _TooManyCases(Exception):
-    pass
-
-
 def has_cases(expr: Expr) -> bool:
     """Whether the outermost function is a `where`."""
     return function_of(expr) is arithmetic.where
 
 
-def _for_one_element(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
-    """As `rewritten`, but not inside a sum or the like, where each element takes its own branch."""
-    return rewritten(expr, rule, is_leaf=_is_of_all_elements)
-
-
 def _is_of_all_elements(expr: Expr) -> bool:
+    """Cases stay inside a sum or the like, where each element takes its own branch."""
     return isinstance(expr, Applied) and expr.head.shape is not None
 
 
@@ -57,7 +50,7 @@ def simplified(expr: Expr) -> Expr:
     """`expr` with its branches brought out as cases, and each case in its shortest form."""
     try:
         return _in_cases(rewritten(expr, _as_branch), itertools.count())
-    except _TooManyCases:
+    except NoFormula:
         return expr
 
 
@@ -126,15 +119,17 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
     tests = list(_tests(expr))
     if not tests:
         if next(count) >= _MOST_CASES:
-            raise _TooManyCases
+            raise NoFormula("it has too many cases")
         return shortest(expr)
 
-    def given(truths: dict[Expr, Any]) -> Expr:
-        facts = {test: sympy.Integer(int(truth)) for test, truth in truths.items()}
-        return _in_cases(_for_one_element(expr, lambda x: folded(facts.get(x, x))), count)
+    def settled(rule: Callable[[Expr], Expr]) -> Expr:
+        return _in_cases(rewritten(expr, lambda x: folded(rule(x)), _is_of_all_elements), count)
 
-    if function_of(tests[0]) not in RELATIONS:
-        return _on_mask(tests[0], expr, count)
+    def taking(branch: int) -> Expr:
+        return settled(lambda x: x.args[branch] if has_cases(x) and x.args[0] == tests[0] else x)
+
+    if function_of(tests[0]) not in RELATIONS:  # np.isnan(y), say
+        return folded(where(tests[0], taking(1), taking(2)))
 
     # Every comparison of one quantity is settled at once, so no impossible case arises.
     forms = {test: _against_number(test) for test in tests if _is_plain_comparison(test)}
@@ -144,7 +139,8 @@ def _in_cases(expr: Expr, count: Iterator[int]) -> Expr:
 
     def at(point: float) -> Expr:
         gaps = {test: way * (point - float(edge)) for test, (_, edge, way) in forms.items()}
-        return given({test: test.head.compute(gap, 0) for test, gap in gaps.items()})
+        facts = {test: sympy.Integer(int(test.head.compute(gap, 0))) for test, gap in gaps.items()}
+        return settled(lambda x: facts.get(x, x))
 
     result = above = at(math.inf)
     for edge in reversed(thresholds):
@@ -167,19 +163,6 @@ def opposite(condition: Expr) -> Expr:
     if function_of(condition) in _OPPOSITES:
         return Head(_OPPOSITES[function_of(condition)])(*condition.args)
     return Head(np.logical_not)(condition)
-
-
-def _on_mask(mask: Expr, expr: Expr, count: Iterator[int]) -> Expr:
-    """Two cases, for a condition that is not a comparison: np.isnan(y), say."""
-
-    def taking(branch: int) -> Expr:
-        def choose(part: Expr) -> Expr:
-            is_chosen = has_cases(part) and part.args[0] == mask
-            return part.args[branch] if is_chosen else folded(part)
-
-        return _in_cases(_for_one_element(expr, choose), count)
-
-    return folded(where(mask, taking(1), taking(2)))
 
 
 def _sides(quantity: Expr, threshold: Expr) -> tuple[Expr, Expr]:
@@ -260,3 +243,58 @@ def _terms(expr: Expr) -> tuple[int, int]:
     if expr.is_Add:
         return sum(above * bottom // below for above, below in parts), bottom
     return math.prod(above for above, _ in parts), bottom
+
+
+def is_negative(term: Expr) -> bool:
+    return bool(term.as_coeff_Mul()[0] < 0)
+
+
+def common_coefficient(total: Expr) -> Expr:
+    """The 2 of 2a − 2b, which SymPy multiplies out on sight."""
+    sizes = {abs(term.as_coeff_Mul()[0]) for term in total.args}
+    return sizes.pop() if len(sizes) == 1 else sympy.S.One
+
+
+def split(product: Expr) -> tuple[Expr, list[Expr]]:
+    """A product's coefficient and other factors, with each sum among them in its plainest form."""
+    coefficient, factors = sympy.S.One, []
+    powers: Counter[Expr] = Counter()
+    for factor in sympy.Mul.make_args(product):
+        base, exponent = factor.as_base_exp()
+        if factor.is_Number:
+            coefficient *= factor
+        elif base.is_Add and exponent.is_Integer:
+            is_backwards = base.as_coeff_Add()[0] < 0 and exponent % 2 == 1
+            sign = -1 if is_backwards or all(map(is_negative, base.args)) else 1
+            scale = common_coefficient(base)
+            coefficient *= (sign * scale) ** exponent
+            powers[sign * (base if scale == 1 else _signs_alone(base))] += exponent
+        else:
+            factors.append(factor)
+    return coefficient, factors + [base**power for base, power in powers.items() if power]
+
+
+def _signs_alone(total: Expr) -> Expr:
+    """a − b for ca − cb. Dividing by c would leave a float's 1.0 in front of each."""
+    parts = (term.as_coeff_Mul() for term in total.args)
+    return sympy.Add(*(sympy.sign(coefficient) * rest for coefficient, rest in parts))
+
+
+def turned(coefficient: Expr, factors: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+    """−x(a − b) as x(b − a): a minus sign goes into the last difference that can take it."""
+    result = list(factors)
+    for i in reversed(range(len(result)) if coefficient < 0 else []):
+        if (negative := _negative(result[i])) is not None:
+            result[i] = negative
+            return -coefficient, result
+    return coefficient, result
+
+
+def _negative(factor: Expr) -> Expr:
+    """The negative of a − b, or of its sign or an odd power of it. 1 − b is left as it is."""
+    if factor.is_Add:
+        has_both_signs = len(set(map(is_negative, factor.args))) == 2
+        return -factor if has_both_signs and factor.as_coeff_Add()[0] == 0 else None
+    is_odd_power = factor.is_Pow and factor.exp.is_odd and factor.exp > 0
+    inside = _negative(factor.args[0]) if is_odd_power or function_of(factor) is np.sign else None
+    return None if inside is None else factor.func(inside, *factor.args[1:])
