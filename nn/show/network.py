@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,13 @@ from nn.data import Array
 from nn.objective import Objective
 from nn.show.canvas import Canvas, Point, label_size, number_places
 from nn.show.layout import Column, Layout
-from nn.show.legend import legend, weight_style
 from nn.show.subject import Subject, weights_and_thresholds
 from tinygraph.core.operand import Function
 from tinygraph.core.storage import unwrap
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally
-from tinygraph.show.markup import cell, lines, shortened, symbol, table, text
+from tinygraph.show.markup import cell, lines, shortened, swatch, symbol, table, text
 from tinygraph.show.numerals import brief, counted, narrow, subscript, superscript
 
 _MOST_COLUMNS, _MOST_UNITS = 7, 10
@@ -132,7 +131,7 @@ class _Diagram:
             words = f"backward: signals, from E = {brief(self.error)}"
             self._arrow(width, 0, bottom - 18, words, palette.BACKWARD)
             bottom -= 34
-        key = legend(self.largest, not self.is_numbered, self._notes())
+        key = _legend(self.largest, not self.is_numbered, self._notes())
         self.canvas.place((width / 2, bottom - label_size(key)[1] / 2), key, "legend")
         return Drawing(self.canvas.graph)
 
@@ -249,14 +248,14 @@ class _Diagram:
         starts = np.array([sources[i] for i, _ in pairs]) + rim
         ends = np.array([units[j] for _, j in pairs]) - rim
         for (i, j), weight, start, end in zip(pairs, weights, starts, ends):
-            colour, width = weight_style(weight, self.largest, not self.is_numbered)
+            colour, width = _weight_style(weight, self.largest, not self.is_numbered)
             self.canvas.line(
                 _id(left, i), _id(right, j), start, end,
                 color=colour, penwidth=f"{width:.2f}", tooltip=brief(weight, 6),
             )  # fmt: skip
         if self.is_numbered:
             for weight, place in zip(weights, number_places(starts, ends)):
-                colour, _ = weight_style(weight, self.largest, False)
+                colour, _ = _weight_style(weight, self.largest, False)
                 written = [[cell(text(narrow(weight), 11))]]
                 tag = table(written, border=1, color=colour, bgcolor=palette.PAPER, cellpadding=1)
                 self.canvas.place(place, tag)
@@ -264,3 +263,29 @@ class _Diagram:
 
 def _id(column: Column, unit: int) -> str:
     return f"unit_{column.depth}_{unit}"
+
+
+def _weight_style(weight: float, largest: float, is_crowded: bool) -> tuple[str, float]:
+    """The colour and width of a weight's line."""
+    if weight == 0:
+        return palette.FAINT, 0.5
+    if not abs(weight) <= largest:  # NaN or infinite
+        return palette.INK, 1.0
+    strength = abs(weight) / largest
+    colour = palette.POSITIVE if weight > 0 else palette.NEGATIVE
+    if is_crowded:  # the weak ones step back
+        opacity = round(255 * (0.25 + 0.75 * strength))
+        return f"{colour}{opacity:02x}", 0.4 + 2.6 * strength
+    return colour, 0.5 + 3.5 * strength
+
+
+def _legend(largest: float, is_crowded: bool, notes: Iterable[str]) -> str:
+    """The key under the diagram: how a line shows a weight's sign and size, then the notes."""
+    keys = [cell(text("weight ", 12, palette.MUTED))]
+    for weight in (-largest, -largest / 4, largest / 4, largest):
+        colour, width = _weight_style(weight, largest, is_crowded)
+        keys += [
+            swatch(26, round(width), colour),
+            cell(text(f"{'+' * (weight > 0)}{brief(weight, 2)}  ", 12), align="left"),
+        ]
+    return lines([table([keys], cellpadding=3), *(text(note, 11, palette.MUTED) for note in notes)])

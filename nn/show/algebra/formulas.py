@@ -17,7 +17,7 @@ from nn.objective import Loss
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS, Example, agree, of_units
 from nn.show.algebra.running import holding, in_cases, pulled_back, with_letters
-from nn.show.units import shown_units
+from nn.show.layout import shown_units
 from tinygraph.core.operand import Function, Value
 from tinygraph.core.storage import unwrap
 from tinygraph.ops.activations import softmax_primitive

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import numpy as np
 import sympy
 
 from nn.activations import find_activation
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS
-from nn.show.algebra.matrices import descent_step, matrix_form
 from nn.show.algebra.notation import LayerPrinter, Theta, Threshold, lettered, reason
 from nn.show.algebra.running import constants
 from nn.show.subject import activation_label
 from tinygraph.ops.activations import sigmoid
+from tinygraph.ops.matmul import matmul
 from tinygraph.show.math import typeset as t
 from tinygraph.show.math.document import Equation, Item, Sentence
 from tinygraph.show.math.expressions import Expr
 from tinygraph.show.math.indices import is_elementwise, summed
-from tinygraph.show.math.printer import Subscript
+from tinygraph.show.math.notation import WholeArrays
+from tinygraph.show.math.printer import Printer, Subscript
 from tinygraph.show.math.simplify import has_cases, scaled, simplified
 from tinygraph.show.math.typeset import Math
+from tinygraph.show.math.value import Symbolic
 
 _CHAIN, _RESULT, _NUMBERS = "chain", "result", "numbers"  # CSS classes
 
@@ -97,7 +100,7 @@ class Steps:
         name, formula = map(write, (self.notation.signal, self._signal(layer)))
         items.append(Equation(name, formula, kind=_RESULT))
         if self._is_theta and unit is None and is_hidden:
-            items += matrix_form(self.formulas.activations[layer].by_net_input, layer)
+            items += _matrix_form(self.formulas.activations[layer].by_net_input, layer)
         return items
 
     def signal_numbers(self, layer: int, unit: int) -> Equation:
@@ -206,7 +209,7 @@ class Steps:
         items: list[Item] = [
             Sentence("Each parameter steps against its gradient, at the rate ", rate, "."),
             *(equation for pair in zip(*each) for equation in pair),
-            *(descent_step(layer) if self._is_theta else []),
+            *(_descent_step(layer) if self._is_theta else []),
         ]
         real = self.formulas.net.layers[layer]
         if not (real.weight.requires_grad and real.threshold.requires_grad):
@@ -224,4 +227,41 @@ def _constants(expr: Expr) -> list[Item]:
     return [
         Sentence(t.name(letter), " is an array in the code, with one number for each unit.")
         for letter in sorted(array.head.options["letter"] for array in constants(expr))
+    ]
+
+
+def _matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
+    """A hidden layer's δ as a vector: the closure of Θ @ a, times the activation's slope."""
+    if not is_elementwise(by_net_input) or by_net_input == 0:
+        return []
+    values = {s.WEIGHT: np.ones((3, 2)), s.BY_NET_INPUT: np.ones(3), s.OUTPUT: np.ones(2)}
+    theta, delta, a = (Symbolic(*pair) for pair in values.items())
+    _, _, by_a = matmul.rule(theta, a)
+    slope = simplified(by_net_input.xreplace({s.BY_OUTPUT: sympy.S.One}))
+    names = {
+        s.WEIGHT: lettered("Θ", layer=layer + 2),
+        s.BY_NET_INPUT: lettered("δ", layer=layer + 3),
+        s.OUTPUT: lettered("a", layer=layer + 2),
+        s.NET_INPUT: lettered("z", layer=layer + 2),
+    }
+    write = Printer(WholeArrays(names, {**values, s.NET_INPUT: a.value}))
+    return [
+        Sentence("For the whole layer, with the bias column of ", names[s.WEIGHT], " left out:"),
+        Equation(lettered("δ", layer=layer + 2), write(by_a(delta, delta).expr * slope)),
+    ]
+
+
+def _descent_step(layer: int) -> list[Item]:
+    """What Δ is for. These are definitions: the derivative is all in Δ."""
+    total, mean, theta = (lettered(letter, layer=layer + 1) for letter in "ΔDΘ")
+    m = t.name("m")
+    penalty = t.multiplied([t.fraction(t.name("λ"), m), theta])
+    step = t.subtracted(theta, t.multiplied([t.name("η"), mean]))
+    return [
+        Sentence(
+            *("Over m examples ", total, " adds up, and "),
+            t.related(mean, "=", t.added([t.fraction(total, m), penalty])),
+            ", with no penalty in column 0. For one example and no penalty, ",
+            *(t.related(mean, "=", total), ". Then ", t.related(theta, "←", step), "."),
+        )
     ]

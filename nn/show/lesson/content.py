@@ -15,10 +15,8 @@ from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
-from nn.show.lesson.cards import Card, Cards
-from nn.show.lesson.fitted import FittedFunction, for_json
-from nn.show.lesson.slots import Slots
-from nn.show.lesson.training import Training
+from nn.show.lesson.cards import Card, Cards, Slots
+from nn.show.lesson.training import FittedFunction, Training, for_json
 from nn.show.subject import Subject
 
 _FEWEST_STOPS, _MOST_STOPS = 6, 41

@@ -9,7 +9,7 @@ from pictures import AWKWARD_NAMES, Picture, value
 from support import flat, network
 
 import nn
-from nn.show.units import shown_units
+from nn.show.layout import shown_units
 from tinygraph.show import palette
 
 V, GAMMA = np.array([[0.5, -2.0], [1.25, 4.0]]), np.array([0.3, -0.7])
