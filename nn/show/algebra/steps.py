@@ -17,8 +17,7 @@ from tinygraph.show.math import typeset as t
 from tinygraph.show.math.document import Equation, Item, Sentence
 from tinygraph.show.math.expressions import Expr
 from tinygraph.show.math.indices import is_elementwise, summed
-from tinygraph.show.math.notation import WholeArrays
-from tinygraph.show.math.printer import Printer, Subscript
+from tinygraph.show.math.printer import Printer, Subscript, WholeArrays
 from tinygraph.show.math.simplify import has_cases, scaled, simplified
 from tinygraph.show.math.typeset import Math
 from tinygraph.show.math.value import Symbolic
