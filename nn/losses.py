@@ -21,7 +21,7 @@ from tinygraph.ops.activations import softmax_primitive
 
 LOSSES: dict[str, Function] = {}
 TAO_MIN_ROWS = 16
-_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", softmax_primitive: "categorical"}
+KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", softmax_primitive: "categorical"}
 
 
 def _loss(formula: Function) -> Function:
@@ -128,7 +128,7 @@ def _input_of(prediction: Value, net_input: Value) -> Value:
 
 def _squashing(prediction: Value, net_input: Value, kind: str | None) -> tuple[bool, Value]:
     """Whether the classes are exclusive, and the logits if a sigmoid or softmax shows them."""
-    made_by = _KIND_AFTER.get(getattr(prediction, "op", None))
+    made_by = KIND_AFTER.get(getattr(prediction, "op", None))
     if kind is None and made_by is None and prediction.shape[-1:] not in ((), (1,)):
         raise ValueError(
             "The prediction has several columns and is not straight from a sigmoid or a "

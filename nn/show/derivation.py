@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nn.checks import choice
-from nn.objective import Objective
+from nn.objective import Loss
 from nn.optimizers import SGD, Rate
 from nn.show.algebra import example as s
-from nn.show.algebra.example import Example, Quantity
+from nn.show.algebra.example import Example, of_units
 from nn.show.algebra.formulas import Check, Formulas
 from nn.show.algebra.notation import NOTATIONS, lettered
 from nn.show.algebra.steps import Steps
@@ -57,20 +56,13 @@ def explain(
     >>> derivation.output_signal
     y - yhat
     """
-    subject = Subject.of(
-        net, x, loss=loss, features=features, classes=classes, check=check_derivable
-    )
+    subject = Subject(net, x, loss=loss, features=features, classes=classes, check=check_derivable)
     style = choice("notation", notation, NOTATIONS)
-    if y is None:
-        raise ValueError("y is missing: the error, and so every gradient, needs the target.")
     inputs, targets = subject.sample(x, y)
-    objective = Objective(subject.net, subject.loss)
-    checked = objective.examples([inputs], [targets])
-    example = Example(
-        subject.net, objective.loss, checked.x[0], checked.y[0], layer_rates(lr, subject)
-    )
-    formulas = Formulas(subject.net, objective.loss, [example])
-    return NetworkDerivation(subject, Steps(style(formulas, _Literals(example))), example)
+    if targets is None:
+        raise ValueError("y is missing: the error, and so every gradient, needs the target.")
+    example = Example(subject.net, Loss(subject.loss), inputs, targets, layer_rates(lr, subject))
+    return NetworkDerivation(subject, Steps(style(Formulas([example]), example)), example)
 
 
 def layer_rates(lr: Rate, subject: Subject) -> list[float]:
@@ -78,17 +70,6 @@ def layer_rates(lr: Rate, subject: Subject) -> list[float]:
     if isinstance(rates, list) and len(rates) != count:
         raise ValueError(f"lr lists {len(rates)} rates, but the network has {count} layer(s).")
     return rates if isinstance(rates, list) else [rates] * count
-
-
-@dataclass(frozen=True)
-class _Literals:
-    example: Example
-
-    def number(self, quantity: Quantity) -> Math:
-        return t.number(self.example.value(*quantity))
-
-    def either(self, condition: Quantity, then: Math, otherwise: Math) -> Math:
-        return then if self.example.value(*condition) else otherwise
 
 
 class NetworkDerivation(Derivation):
@@ -108,7 +89,12 @@ class NetworkDerivation(Derivation):
             if check.symbol == s.BY_NET_INPUT
         )
         self.agrees = all(check.agrees for check in checks)
-        super().__init__([*self._sections(), Section("Check", self._verdict(checks))])
+        self._shown = [self._units(layer) for layer in range(-1, len(subject.net.layers))]
+        given, walk = (
+            Section("The example", self._given()),
+            steps.walk(self._shown, self._parameters),
+        )
+        super().__init__([given, *walk.values(), Section("Check", self._verdict(checks))])
 
     @functools.cached_property
     def output_signal(self) -> Expr:
@@ -120,44 +106,23 @@ class NetworkDerivation(Derivation):
             return None
         return to_sympy(scaled(error.by_net_input, -1))
 
-    def _sections(self) -> Iterator[Section]:
-        steps, layers = self._steps, range(len(self._subject.net.layers))
-        yield Section("The example", self._given())
-        for layer in layers:
-            lines = [line for j in self._units(layer) for line in steps.forward_numbers(layer, j)]
-            yield self._section("Forward pass", layer, steps.forward(layer), lines)
-        yield Section("Error", steps.error())
-        for layer in reversed(layers):
-            lines = [steps.signal_numbers(layer, j) for j in self._units(layer)]
-            yield self._section("Backward pass", layer, steps.signal(layer), lines)
-        for layer in reversed(layers):
-            sources, units = self._units(layer - 1), self._units(layer)
-            if len(sources) * len(units) > _MOST_WEIGHTS:
-                sources, units = self._units(layer - 1, 4), self._units(layer, 4)
-            lines = [steps.update_numbers(layer, i, j) for i in [*sources, None] for j in units]
-            count = (self._subject.net.sizes[layer] + 1) * self._subject.net.sizes[layer + 1]
-            some = f", for {len(lines)} of the {count:,} parameters" * (len(lines) < count)
-            items = [*steps.update(layer), Sentence(f"In numbers{some}:"), *lines]
-            yield Section(f"Update: {steps.layer_name(layer)}", items)
-
     def _units(self, layer: int, most: int = _MOST_UNITS) -> list[int]:
-        shown = self._steps.formulas.shown(layer, most)
+        shown = self._steps.formulas.shown(layer, most, of_units([self._example], layer))
         return [unit for unit in shown if unit is not None]
 
-    def _section(self, phase: str, layer: int, general: list[Item], lines: list[Item]) -> Section:
-        shown, count = len(self._units(layer)), self._subject.net.sizes[layer + 1]
-        some = f", for {shown} of the {count:,} units" * (shown < count)
-        items = [*general, Sentence(f"In numbers{some}:"), *lines]
-        return Section(f"{phase}: {self._steps.layer_name(layer)}", items)
+    def _parameters(self, layer: int) -> list[tuple[int | None, int]]:
+        sources, units = self._shown[layer : layer + 2]
+        if len(sources) * len(units) > _MOST_WEIGHTS:
+            sources, units = self._units(layer - 1, 4), self._units(layer, 4)
+        return [(i, j) for i in [*sources, None] for j in units]
 
     def _given(self) -> list[Item]:
         subject, first = self._subject, self._example.layers[0]
         shape = "-".join(map(str, subject.net.sizes))
         encoded = ", as the estimator encodes them" if subject.estimator else ""
         items: list[Item] = [Sentence(f"The inputs and targets of the {shape} network{encoded}:")]
-        last = self._steps.formulas.last
         inputs, targets = first[s.INPUT][:, 0], first[s.TARGET]
-        sources, units, names = self._units(-1), self._units(last), subject.output_names
+        sources, units, names = self._shown[0], self._shown[-1], subject.output_names
         if len(targets) != subject.net.sizes[-1]:  # a loss may take more or fewer
             units, names = list(range(len(targets))), None
         for i in sources:
@@ -180,12 +145,8 @@ class NetworkDerivation(Derivation):
     def _verdict(self, checks: list[Check]) -> list[Item]:
         if self.agrees:
             gap = max(np.abs(check.derived - check.autodiff).max() for check in checks)
-            return [
-                Sentence(
-                    "✓ Every formula gives autodiff's numbers, for every unit and parameter. The "
-                    f"largest difference is {rounded(float(f'{gap:.1g}'))}."
-                )
-            ]
+            agreed = "✓ Every formula gives autodiff's numbers, for every unit and parameter."
+            return [Sentence(f"{agreed} The largest difference is {rounded(float(f'{gap:.1g}'))}.")]
         advice = Sentence(
             "Some formulas do not give autodiff's numbers here. Look for a value that is not "
             "finite, a unit so saturated that rounding took over, or code that is random."
@@ -196,7 +157,7 @@ class NetworkDerivation(Derivation):
         derived, autodiff = np.broadcast_arrays(check.derived, check.autodiff)
         with np.errstate(all="ignore"):
             worst = np.abs(derived - autodiff).argmax()
-        what = f"In the {self._steps.layer_name(check.layer)}, {_MEANINGS[check.symbol]}"
+        what = f"In the {self._steps.layer_names[check.layer]}, {_MEANINGS[check.symbol]}"
         by_formula, by_autodiff = (rounded(x.flat[worst]) for x in (derived, autodiff))
         return Sentence(f"{what} is {by_formula} by formula and {by_autodiff} by autodiff.")
 

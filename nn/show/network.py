@@ -10,7 +10,7 @@ import numpy as np
 
 from nn.backprop import Pass
 from nn.data import Array
-from nn.objective import Objective
+from nn.objective import Loss
 from nn.show.canvas import Canvas, Point, label_size, number_places
 from nn.show.layout import Column, Layout
 from nn.show.subject import Subject, weights_and_thresholds
@@ -50,7 +50,7 @@ def draw(
     """
     if x is None and y is not None:
         raise ValueError("A target y needs its example x: nn.draw(net, x, y).")
-    subject = Subject.of(net, x, loss=loss, features=features, classes=classes)
+    subject = Subject(net, x, loss=loss, features=features, classes=classes)
     return _Diagram(subject, *_numbers(subject, x, y)).drawn()
 
 
@@ -59,10 +59,9 @@ def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], 
     net, error = subject.net, None
     columns: list[dict[str, Array]] = [{} for _ in net.sizes]
     if x is not None:
-        (x, y), objective = subject.sample(x, y), Objective(net, subject.loss)
-        targets = None if y is None else objective.examples([x], [y]).y
+        x, y = subject.sample(x, y)
         with np.errstate(all="ignore"):  # a NaN is for the picture to show
-            run = Pass(net, x[None], targets, objective.loss)
+            run = Pass(net, x[None], None if y is None else y[None], Loss(subject.loss))
         columns[0]["values"] = x
         for column, step in zip(columns[1:], run.layers):
             column["values"] = unwrap(step.output)[0]

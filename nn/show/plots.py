@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from nn.backprop import tracked
 from nn.data import Array, as_rows
 from nn.history import History
 from nn.module import Module, by_name
 from nn.objective import Objective
 from nn.show.subject import Subject, check_own_parameters, column_names
 from tinygraph.backward import backpropagate, topological_order
-from tinygraph.core.context import TRACKING, setting
-from tinygraph.core.operand import Function
+from tinygraph.core.context import RECORDER, TRACKING, setting
+from tinygraph.core.operand import Function, Operand, Value
+from tinygraph.core.primitive import Primitive
 from tinygraph.core.storage import unwrap
 from tinygraph.show import palette
 from tinygraph.show.numerals import exact
@@ -208,7 +210,7 @@ def plot_gradients(
     >>> bool(sizes[0] < sizes[-1])
     True
     """
-    subject = Subject.of(model, loss=loss, check=lambda net: check_own_parameters(net, ["weight"]))
+    subject = Subject(model, loss=loss, check=lambda net: check_own_parameters(net, ["weight"]))
     sizes = _gradient_sizes(subject, *subject.rows(X, y))
     ax = _axes(ax)
     layers = np.arange(1, len(sizes) + 1)
@@ -231,17 +233,16 @@ def _gradient_sizes(subject: Subject, x: Array, y: Array | None) -> Array:
     objective = Objective(subject.net, subject.loss)
     examples = objective.examples(x, y)
     weights = [layer.weight for layer in subject.net.layers]
-    frozen = [weight for weight in weights if not weight.requires_grad]
-    try:
-        for weight in frozen:
-            weight.requires_grad = True
-        with setting(TRACKING, True):
-            error = objective.error(Tensor(examples.x), Tensor(examples.y))
-        found = backpropagate(topological_order(error), np.ones((), error.dtype))
-    finally:
-        for weight in frozen:
-            weight.requires_grad = False
-    gradients = [0.0 if found.get(w) is None else found[w] for w in weights]
+    stand_ins = {id(weight): tracked(weight) for weight in weights}
+
+    def on_stand_ins(top: Operand, op: Primitive, inputs: Any, options: Any) -> Value:
+        """Every op reads the tracked stand-in, however the user's code reached the weight."""
+        return top.apply(op, tuple(stand_ins.get(id(x), x) for x in inputs), options)
+
+    with setting(TRACKING, True), setting(RECORDER, on_stand_ins):
+        error = objective.error(Tensor(examples.x), Tensor(examples.y))
+    found = backpropagate(topological_order(error), np.ones((), error.dtype))
+    gradients = [0.0 if (g := found.get(stand_ins[id(w)])) is None else g for w in weights]
     # hypot, because the square of a vanishing gradient underflows.
     return np.array([np.hypot.reduce(np.ravel(np.abs(g))) / np.size(g) ** 0.5 for g in gradients])
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from nn.backprop import INSTEAD, check_plain
 from nn.data import Array, as_rows, check_columns
 from nn.layers import MLP, Dense
 from nn.module import by_name, contents
+from nn.objective import Objective
 from tinygraph.core.operand import Function
 from tinygraph.core.storage import unwrap
 from tinygraph.tensor import Tensor
@@ -74,24 +74,16 @@ def activation_label(layer: Dense) -> str:
     return f"custom {name}" if name in ACTIVATIONS and not built_in_name(layer.activation) else name
 
 
-@dataclass(frozen=True)
 class Subject:
     """What is to be shown.
 
-    >>> subject = Subject.of(nn.MLP([2, 3, 1]), classes=["no", "yes"])
+    >>> subject = Subject(nn.MLP([2, 3, 1]), classes=["no", "yes"])
     >>> subject.output_names, subject.sample([0, 1], 1)
     (['yes'], (array([0., 1.]), array([1.])))
     """
 
-    net: MLP
-    input_names: list[str] | None
-    output_names: list[str] | None
-    loss: str | Function
-    estimator: Any = None
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         model: Any,
         x: Any = None,
         *,
@@ -99,7 +91,7 @@ class Subject:
         features: Sequence[Any] | None = None,
         classes: Sequence[Any] | None = None,
         check: Callable[[MLP], None] = check_drawable,
-    ) -> Subject:
+    ) -> None:
         """What is not given comes from the estimator, or from the column names of `x`.
 
         `check` refuses a network that the caller would show wrongly.
@@ -121,13 +113,10 @@ class Subject:
             classes = getattr(model, "classes_", None)
         if classes is not None and net.outputs == 1 and np.shape(classes) == (2,):
             classes = list(classes)[1:]  # one output stands for the second of two classes
-        return cls(
-            net,
-            _names("features", features, net.sizes[0], "input"),
-            _names("classes", classes, net.sizes[-1], "output"),
-            getattr(model, "loss_function_", "squared_error") if loss is None else loss,
-            None if net is model else model,
-        )
+        self.net, self.estimator = net, None if net is model else model
+        self.input_names = _names("features", features, net.sizes[0], "input")
+        self.output_names = _names("classes", classes, net.sizes[-1], "output")
+        self.loss: Any = getattr(model, "loss_function_", "squared_error") if loss is None else loss
 
     def rows(self, X: Any, Y: Any = None) -> tuple[Array, Array | None]:
         """Raw rows, and perhaps their labels, as the network sees them: each rows × columns."""
@@ -150,6 +139,8 @@ class Subject:
         if y is not None:
             y = np.reshape(np.asarray(y), (1, -1) if np.size(y) > 1 else 1)
         inputs, targets = self.rows(x, y)
+        if targets is not None:
+            Objective(self.net, self.loss).examples(inputs, targets)  # refuses unsuitable targets
         return inputs[0], None if targets is None else targets[0]
 
 

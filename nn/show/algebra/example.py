@@ -17,6 +17,7 @@ from nn.show.subject import weights_and_thresholds
 from tinygraph.core.operand import Value
 from tinygraph.core.storage import unwrap
 from tinygraph.show.math.expressions import Applied, Expr, evaluate
+from tinygraph.show.math.typeset import Math, number
 
 INPUTS, UNITS = -2, -1  # the indices, which are the axes of a layer's numbers
 
@@ -43,6 +44,7 @@ class Example:
     """The numbers of every symbol, in every layer. The network is left as it was."""
 
     def __init__(self, net: MLP, loss: Loss, x: Array, y: Array, rates: Sequence[float]) -> None:
+        self.net, self.loss = net, loss
         with np.errstate(all="ignore"):
             self.run = run = Pass(net, x[None], y[None], loss, float)
         for path, parameter in weights_and_thresholds(net).items():
@@ -85,6 +87,12 @@ class Example:
         values = self.values(layer, expr)
         place = [index if n > 1 else 0 for index, n in zip((unit, source), values.shape[::-1])]
         return float(values[tuple(place[::-1])])
+
+    def number(self, quantity: Quantity) -> Math:
+        return number(self.value(*quantity))
+
+    def either(self, condition: Quantity, then: Math, otherwise: Math) -> Math:
+        return then if self.value(*condition) else otherwise
 
 
 def of_units(examples: Sequence[Example], layer: int) -> Iterator[Array]:

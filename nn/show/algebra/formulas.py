@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 
 import tinygraph as tg
-from nn.layers import MLP, Dense
+from nn.layers import Dense
+from nn.losses import KIND_AFTER
 from nn.objective import Loss
 from nn.show.algebra import example as s
-from nn.show.algebra.example import INPUTS, UNITS, Example, agree, of_units
+from nn.show.algebra.example import INPUTS, UNITS, Example, agree
 from nn.show.algebra.running import holding, in_cases, pulled_back, with_letters
 from nn.show.layout import shown_units
 from tinygraph.core.operand import Function, Value
 from tinygraph.core.storage import unwrap
-from tinygraph.ops.activations import softmax_primitive
 from tinygraph.show.math.expressions import Expr, NoFormula, function_of, rewritten
 from tinygraph.show.math.indices import summed, total
 from tinygraph.show.math.simplify import folded, shortest, simplified
 
-_KIND_AFTER: dict[Any, str] = {tg.sigmoid: "binary", softmax_primitive: "categorical"}
 _MOST_TERMS = 6  # of a sum that is written out in numbers
 
 
-@dataclass(frozen=True)
-class Affine:
+class Affine(NamedTuple):
     """A layer's net input, and what its gradient gives to each input, weight and threshold."""
 
     net_input: Expr
@@ -39,16 +36,19 @@ class Affine:
     by_threshold: Expr
 
 
-@dataclass(frozen=True)
-class Nonlinearity:
+class Nonlinearity(NamedTuple):
     """A unit's output, and the gradient of its net input given that of the outputs."""
 
     output: Expr
     by_net_input: Expr
 
+    @property
+    def slope(self) -> Expr:
+        """The derivative of an activation that works unit by unit."""
+        return simplified(self.by_net_input.xreplace({s.BY_OUTPUT: sympy.S.One}))
 
-@dataclass(frozen=True)
-class Error:
+
+class Error(NamedTuple):
     """The loss, and its gradients by the outputs and by the last net inputs."""
 
     value: Expr | None  # None if the loss has no formula
@@ -58,8 +58,7 @@ class Error:
     sums_to_one: bool = False  # whether `by_net_input` takes the targets to sum to 1
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """A formula's numbers beside autodiff's."""
 
     layer: int
@@ -75,29 +74,20 @@ class Check:
 class Formulas:
     """Everything is derived on the first of `examples`, and simplified as all of them allow."""
 
-    def __init__(self, net: MLP, loss: Loss, examples: Sequence[Example]) -> None:
-        self.net, self.loss, self.last = net, loss, len(net.layers) - 1
-        self.affine, self.examples = _affine(), examples
-        self._units: dict[tuple[int, int], list[int | None]] = {}
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self.examples, self.net, self.loss = examples, examples[0].net, examples[0].loss
+        self.affine, self.last = _affine(), len(self.net.layers) - 1
         self.true_classes = true_classes(np.array([e.values(0, s.TARGET) for e in examples]))
         self.activations = [
             _activation(layer, examples[0].values(number, s.NET_INPUT))
-            for number, layer in enumerate(net.layers)
+            for number, layer in enumerate(self.net.layers)
         ]
-        forms = []
-        for error in self._errors(examples):
-            self.error = error
-            if all(self._error_holds(example) for example in examples):
-                return
-            forms.append(error)
-        # No form gives autodiff's numbers. Keep the first, and let the check say so.
-        self.error = forms[0]
+        self.error = self._best_error()
 
-    def shown(self, layer: int, most: int) -> list[int | None]:
-        """The units of a layer to write out, with None for each gap. Layer −1 is the input."""
-        if (layer, most) not in self._units:
-            self._units[layer, most] = self._shown(layer, most, of_units(self.examples, layer))
-        return self._units[layer, most]
+    def shown(self, layer: int, most: int, numbers: Iterator[Value]) -> list[int | None]:
+        """The units of a layer to write out, as `shown_units` has it. Layer −1 is the input."""
+        keep = self.true_classes if layer == self.last else ()
+        return shown_units(self.net.sizes[layer + 1], most, keep, numbers)
 
     def shown_terms(
         self, layer: int, term: Expr, source: int, unit: int, axis: int
@@ -106,11 +96,7 @@ class Formulas:
         shape = self.net.layers[layer].weight.shape
         grids = (np.broadcast_to(example.values(layer, term), shape) for example in self.examples)
         numbers = (grid[:, unit] if axis == INPUTS else grid[source] for grid in grids)
-        return self._shown(layer - (axis == INPUTS), _MOST_TERMS, numbers)
-
-    def _shown(self, layer: int, most: int, numbers: Iterator[Value]) -> list[int | None]:
-        keep = self.true_classes if layer == self.last else ()
-        return shown_units(self.net.sizes[layer + 1], most, keep, numbers)
+        return self.shown(layer - (axis == INPUTS), _MOST_TERMS, numbers)
 
     def checks(self, example: Example) -> Iterator[Check]:
         """Each formula, evaluated for every unit and weight."""
@@ -132,28 +118,37 @@ class Formulas:
             for symbol, derived in claims.items():
                 yield Check(layer, symbol, derived, values(layer, symbol))
 
-    def _error_holds(self, example: Example) -> bool:
-        values = functools.partial(example.values, self.last)
-        value = s.ERROR if self.error.value is None else self.error.value
-        claims = {s.ERROR: value, s.BY_NET_INPUT: self.error.by_net_input}
-        return all(agree(values(claim), values(symbol)) for symbol, claim in claims.items())
+    def _best_error(self) -> Error:
+        """The first form that gives autodiff's numbers, or else the first, for `checks` to fail."""
+        forms = []
+        for error in self._errors():
+            claims = {s.BY_NET_INPUT: error.by_net_input}
+            claims[s.ERROR] = s.ERROR if error.value is None else error.value
+            if all(self._holds(claim, symbol) for symbol, claim in claims.items()):
+                return error
+            forms.append(error)
+        return forms[0]
 
-    def _errors(self, examples: Sequence[Example]) -> Iterator[Error]:
+    def _holds(self, left: Expr, right: Expr) -> bool:
+        """Whether two expressions in the last layer are equal on every example."""
+        return all(agree(e.values(-1, left), e.values(-1, right)) for e in self.examples)
+
+    def _errors(self) -> Iterator[Error]:
         """The loss as a book would have it, then as its code has it, and failing both by name."""
         has_formula = False
         for as_in_book in (True, False):
             try:
-                parts = _loss(self.loss, self.net.layers[-1], examples[0], as_in_book)
+                parts = _loss(self.examples[0], as_in_book)
             except Exception:  # a user's loss may fail on symbols in any way
                 continue
             has_formula = True
-            yield self._error(parts, examples)
+            yield self._error(parts)
         if not has_formula:
             zero = sympy.S.Zero
             yield Error(None, s.BY_OUTPUT, zero, self.activations[-1].by_net_input)
             yield Error(None, zero, s.BY_NET_INPUT, s.BY_NET_INPUT)
 
-    def _error(self, parts: list[Expr], examples: Sequence[Example]) -> Error:
+    def _error(self, parts: list[Expr]) -> Error:
         activation, outputs = self.activations[-1], self.net.sizes[-1]
         value, *gradients = parts
         by_output, directly = (_by_name(part, activation.output) for part in gradients)
@@ -161,9 +156,7 @@ class Formulas:
         chained = rewritten(chained, _total_tidied)
         spread = rewritten(chained, _total_spread)
         targets = summed(s.TARGET, UNITS, outputs)
-        sums_to_one = spread.has(targets) and all(
-            agree(example.values(self.last, targets), np.ones(())) for example in examples
-        )
+        sums_to_one = spread.has(targets) and self._holds(targets, sympy.S.One)
         if sums_to_one:
             spread = spread.xreplace({targets: sympy.S.One})
         chosen = shortest(chained, spread) if spread != chained else chained
@@ -220,14 +213,14 @@ def _by_name(expr: Expr, output: Expr) -> Expr:
     return expr if output.is_Number else expr.xreplace({output: s.OUTPUT})
 
 
-def _loss(loss: Loss, layer: Dense, example: Example, as_in_book: bool) -> list[Expr]:
+def _loss(example: Example, as_in_book: bool) -> list[Expr]:
     """The error, and its gradients by the output and by the net input as two separate variables.
 
     For accuracy, cross-entropy looks behind a sigmoid or softmax and works from the net input.
     A book writes it in terms of the output, as it does when it can't see what made that.
     """
-    values, last = example.layers[-1], example.run.layers[-1]
-    kind = _KIND_AFTER.get(getattr(example.run.prediction, "op", None))
+    loss, values, last = example.loss, example.layers[-1], example.run.layers[-1]
+    kind = KIND_AFTER.get(getattr(example.run.prediction, "op", None))
     if as_in_book and loss.is_ours and loss.net_input and kind:
         loss = Loss(functools.partial(loss.function, kind=loss.settings.get("kind") or kind))
     if len(values[s.TARGET]) not in (1, len(values[s.OUTPUT])):
@@ -238,7 +231,7 @@ def _loss(loss: Loss, layer: Dense, example: Example, as_in_book: bool) -> list[
             holding(symbol, values[symbol][None], None, UNITS, tracked=symbol != s.TARGET)
             for symbol in (s.OUTPUT, s.NET_INPUT, s.TARGET)
         )
-        prediction = layer.activate(z) if kind and not as_in_book else output
+        prediction = example.net.layers[-1].activate(z) if kind and not as_in_book else output
         error = loss(prediction, target, output if last.output is last.net_input else z)
         return pulled_back(np.sum(error), sympy.S.One, output, z)
 

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
-import sympy
 
 from nn.activations import find_activation
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS
+from nn.show.algebra.formulas import Nonlinearity
 from nn.show.algebra.notation import LayerPrinter, Theta, Threshold, lettered, reason
 from nn.show.algebra.running import constants
 from nn.show.subject import activation_label
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.matmul import matmul
 from tinygraph.show.math import typeset as t
-from tinygraph.show.math.document import Equation, Item, Sentence
+from tinygraph.show.math.document import Equation, Item, Section, Sentence
 from tinygraph.show.math.expressions import Expr
 from tinygraph.show.math.indices import is_elementwise, summed
 from tinygraph.show.math.printer import Printer, Subscript, WholeArrays
-from tinygraph.show.math.simplify import has_cases, scaled, simplified
+from tinygraph.show.math.simplify import has_cases, scaled
 from tinygraph.show.math.typeset import Math
 from tinygraph.show.math.value import Symbolic
 
@@ -31,11 +33,38 @@ class Steps:
     def __init__(self, notation: Threshold) -> None:
         self.notation, self.formulas, self.printer = notation, notation.formulas, notation.printer
         self._is_theta = isinstance(notation, Theta)
+        hidden = [f"hidden layer {layer + 1}" for layer in range(self.formulas.last)]
+        self.layer_names = [*(["hidden layer"] if len(hidden) == 1 else hidden), "output layer"]
 
-    def layer_name(self, layer: int) -> str:
-        if layer == self.formulas.last:
-            return "output layer"
-        return f"hidden layer {layer + 1}" if self.formulas.last > 1 else "hidden layer"
+    def walk(
+        self,
+        units: Sequence[Sequence[int]],
+        parameters: Callable[[int], Sequence[tuple[int | None, int]]],
+    ) -> dict[str, Section]:
+        """The steps in order, each under its phase and layer, such as "forward 0".
+
+        units: those to work in numbers, from the inputs on.
+        parameters: gives the (source, unit) of a layer's updates to work. None is the offset.
+        """
+        sizes, last = self.formulas.net.sizes, self.formulas.last
+        layers, names, steps = range(last + 1), self.layer_names, {}
+        for layer in layers:
+            shown = units[layer + 1]
+            items = [*self.forward(layer), _in_numbers(len(shown), sizes[layer + 1], "units")]
+            items += [line for j in shown for line in self.forward_numbers(layer, j)]
+            steps[f"forward {layer}"] = Section(f"Forward pass: {names[layer]}", items)
+        steps[f"error {last}"] = Section("Error", self.error())
+        for layer in reversed(layers):
+            shown, phase = units[layer + 1], "output" if layer == last else "hidden"
+            items = [*self.signal(layer), _in_numbers(len(shown), sizes[layer + 1], "units")]
+            items += [self.signal_numbers(layer, j) for j in shown]
+            steps[f"{phase} {layer}"] = Section(f"Backward pass: {names[layer]}", items)
+        for layer in reversed(layers):
+            pairs, count = parameters(layer), (sizes[layer] + 1) * sizes[layer + 1]
+            items = [*self.update(layer), _in_numbers(len(pairs), count, "parameters")]
+            items += [self.update_numbers(layer, i, j) for i, j in pairs]
+            steps[f"update {layer}"] = Section(f"Update: {names[layer]}", items)
+        return steps
 
     # The forward pass
 
@@ -99,7 +128,7 @@ class Steps:
         name, formula = map(write, (self.notation.signal, self._signal(layer)))
         items.append(Equation(name, formula, kind=_RESULT))
         if self._is_theta and unit is None and is_hidden:
-            items += _matrix_form(self.formulas.activations[layer].by_net_input, layer)
+            items += _matrix_form(self.formulas.activations[layer], layer)
         return items
 
     def signal_numbers(self, layer: int, unit: int) -> Equation:
@@ -117,16 +146,17 @@ class Steps:
 
     def _through_activation(self, write: LayerPrinter) -> tuple[Equation, list[Equation]]:
         """The chain rule from a unit's output to its net input, and the local derivative."""
-        gradient = self.formulas.activations[write.notation.layer].by_net_input
-        over = None if is_elementwise(gradient) else write.summed[UNITS]
+        activation = self.formulas.activations[write.notation.layer]
+        over = None if is_elementwise(activation.by_net_input) else write.summed[UNITS]
         net_input = write(self.notation.weighted_sum)
         output = (write.moved(UNITS, over) if over else write)(s.OUTPUT)
         sides = map(self._signed, self._chain_rule(net_input, output, over))
         rule = Equation(write(self.notation.signal), *sides, kind=_CHAIN)
         if over:
             return rule, []
-        slope = simplified(gradient.xreplace({s.BY_OUTPUT: sympy.S.One}))
-        return rule, [Equation(t.derivative(output, net_input), write(slope), kind=_CHAIN)]
+        return rule, [
+            Equation(t.derivative(output, net_input), write(activation.slope), kind=_CHAIN)
+        ]
 
     def _output_links(self, write: LayerPrinter) -> list[Item]:
         notation, error = self.notation, self.formulas.error
@@ -216,6 +246,11 @@ class Steps:
         return items
 
 
+def _in_numbers(shown: int, count: int, what: str) -> Sentence:
+    some = f", for {shown} of the {count:,} {what}" if shown < count else ""
+    return Sentence(f"In numbers{some}:")
+
+
 def _worked(name: Math, expr: Expr, write: LayerPrinter, remark: Math | None = None) -> Equation:
     """`expr` with its numbers put in, and its value."""
     value, fill = write.notation.number(expr, write), write.with_numbers()
@@ -229,14 +264,14 @@ def _constants(expr: Expr) -> list[Item]:
     ]
 
 
-def _matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
+def _matrix_form(activation: Nonlinearity, layer: int) -> list[Item]:
     """A hidden layer's δ as a vector: the closure of Θ @ a, times the activation's slope."""
-    if not is_elementwise(by_net_input) or by_net_input == 0:
+    if not is_elementwise(activation.by_net_input) or activation.by_net_input == 0:
         return []
     values = {s.WEIGHT: np.ones((3, 2)), s.BY_NET_INPUT: np.ones(3), s.OUTPUT: np.ones(2)}
     theta, delta, a = (Symbolic(*pair) for pair in values.items())
     _, _, by_a = matmul.rule(theta, a)
-    slope = simplified(by_net_input.xreplace({s.BY_OUTPUT: sympy.S.One}))
+    signal = by_a(delta, delta).expr * activation.slope
     names = {
         s.WEIGHT: lettered("Θ", layer=layer + 2),
         s.BY_NET_INPUT: lettered("δ", layer=layer + 3),
@@ -246,7 +281,7 @@ def _matrix_form(by_net_input: Expr, layer: int) -> list[Item]:
     write = Printer(WholeArrays(names, {**values, s.NET_INPUT: a.value}))
     return [
         Sentence("For the whole layer, with the bias column of ", names[s.WEIGHT], " left out:"),
-        Equation(lettered("δ", layer=layer + 2), write(by_a(delta, delta).expr * slope)),
+        Equation(lettered("δ", layer=layer + 2), write(signal)),
     ]
 
 

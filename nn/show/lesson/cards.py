@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from nn.show.algebra import example as s
 from nn.show.algebra.example import Example, Quantity
 from nn.show.algebra.steps import Steps
-from tinygraph.show.math.document import Equation, Item, Sentence
+from tinygraph.show.math.document import Equation, Item, Section, Sentence
 from tinygraph.show.math.expressions import Expr
 from tinygraph.show.math.render import BREAKS, as_text, pieces
 from tinygraph.show.math.typeset import Binding, Form, Math, row
 from tinygraph.show.numerals import rounded
 
 _MOST_UPDATES = 16
-_IN_NUMBERS = Sentence("In numbers:")
 
 
 class Slots:
@@ -56,13 +56,6 @@ class Slots:
 
 
 @dataclass(frozen=True)
-class Card:
-    key: str  # "forward 0", "neuron 0 3" (layer, unit) or "weight 1 3 0" (layer, source, unit)
-    title: str
-    items: Sequence[Item]
-
-
-@dataclass(frozen=True)
 class Cards:
     """The cards for one loss in one notation. `units` lists those drawn, from the inputs on."""
 
@@ -71,44 +64,26 @@ class Cards:
     units: Sequence[Sequence[int]]
     input_names: Sequence[str] | None
 
-    @property
-    def layers(self) -> range:
-        return range(len(self.units) - 1)
-
-    def walk(self) -> Iterator[Card]:
+    def walk(self) -> dict[str, Section]:
         """The steps of backpropagation, in order."""
-        steps, last = self.steps, self.layers[-1]
+        return self.steps.walk(self.units, self._parameters)
 
-        def card(phase: str, layer: int, title: str, general: list[Item], lines: Any) -> Card:
-            title = f"{title}: {steps.layer_name(layer)}"
-            return Card(f"{phase} {layer}", title, [*general, _IN_NUMBERS, *lines])
+    def _parameters(self, layer: int) -> list[tuple[int | None, int]]:
+        sources, units = self.units[layer : layer + 2]
+        return [(i, j) for j in units for i in [*sources, None]][:_MOST_UPDATES]
 
-        for layer in self.layers:
-            lines = [
-                line for j in self.units[layer + 1] for line in steps.forward_numbers(layer, j)
-            ]
-            yield card("forward", layer, "Forward pass", steps.forward(layer), lines)
-        yield Card(f"error {last}", "Error", steps.error())
-        for layer in reversed(self.layers):
-            signals = [steps.signal_numbers(layer, j) for j in self.units[layer + 1]]
-            phase = "output" if layer == last else "hidden"
-            yield card(phase, layer, "Backward pass", steps.signal(layer), signals)
-        for layer in reversed(self.layers):
-            pairs = [(i, j) for j in self.units[layer + 1] for i in [*self.units[layer], None]]
-            lines = [steps.update_numbers(layer, i, j) for i, j in pairs[:_MOST_UPDATES]]
-            if len(pairs) > _MOST_UPDATES:
-                lines.append(Sentence("Click any other weight for its own update."))
-            yield card("update", layer, "Update", steps.update(layer), lines)
+    def details(self) -> dict[str, Section]:
+        """A card for each "neuron 0 3" (layer, unit) and "weight 1 3 0" (layer, source, unit)."""
+        cards = {f"neuron -1 {i}": self._input(i) for i in self.units[0]}
+        for layer, (sources, units) in enumerate(pairwise(self.units)):
+            for j in units:
+                signal = [*self.steps.signal(layer, j), self.steps.signal_numbers(layer, j)]
+                cards[f"neuron {layer} {j}"] = self._neuron(layer, j, signal)
+                for i in sources:
+                    cards[f"weight {layer} {i} {j}"] = self._weight(layer, i, j, signal)
+        return cards
 
-    def details(self) -> Iterator[Card]:
-        yield from map(self._input, self.units[0])
-        for layer in self.layers:
-            for unit in self.units[layer + 1]:
-                signal = [*self.steps.signal(layer, unit), self.steps.signal_numbers(layer, unit)]
-                yield self._neuron(layer, unit, signal)
-                yield from (self._weight(layer, i, unit, signal) for i in self.units[layer])
-
-    def _input(self, unit: int) -> Card:
+    def _input(self, unit: int) -> Section:
         name = self.steps.printer(0, unit)(s.INPUT)
         value = self.slots.number(Quantity(0, s.INPUT, source=unit))
         label = f": {self.input_names[unit]}" if self.input_names else ""
@@ -116,14 +91,13 @@ class Cards:
             "An input has no parameter and needs no signal. It scales the update of each weight "
             "that leaves it, so an input of 0 leaves those weights as they are."
         )
-        title = f"Input {as_text(name)}{label}"
-        return Card(f"neuron -1 {unit}", title, [Equation(name, value), why])
+        return Section(f"Input {as_text(name)}{label}", [Equation(name, value), why])
 
     def _update(self, layer: int, source: int | None, unit: int) -> list[Item]:
         steps, weight = self.steps, (layer, source, unit)
         return [*steps.weight_update(*weight), steps.update_numbers(*weight)]
 
-    def _neuron(self, layer: int, unit: int, signal: list[Item]) -> Card:
+    def _neuron(self, layer: int, unit: int, signal: list[Item]) -> Section:
         steps, notation = self.steps, self.steps.notation
         offset = "bias" if notation.sign > 0 else "threshold"
         items = [
@@ -134,9 +108,9 @@ class Cards:
             *self._update(layer, None, unit),
         ]
         name = as_text(steps.printer(layer, unit=unit)(s.OUTPUT))
-        return Card(f"neuron {layer} {unit}", f"Neuron {name}", items)
+        return Section(f"Neuron {name}", items)
 
-    def _weight(self, layer: int, source: int, unit: int, signal: list[Item]) -> Card:
+    def _weight(self, layer: int, source: int, unit: int, signal: list[Item]) -> Section:
         write = self.steps.printer(layer, source, unit)
         name = write(s.WEIGHT)
         route = Sentence(
@@ -144,11 +118,11 @@ class Cards:
             *(write(write.notation.weighted_sum), ", and reaches the error in no other way."),
         )
         items = [route, *self._update(layer, source, unit), *signal]
-        return Card(f"weight {layer} {source} {unit}", f"Weight {as_text(name)}", items)
+        return Section(f"Weight {as_text(name)}", items)
 
     def labels(self) -> dict[str, Any]:
         """The diagram's names, and the places of its numbers, by the key of each part's card."""
-        notation, last = self.steps.notation, self.layers[-1]
+        notation, last = self.steps.notation, self.steps.formulas.last
 
         def label(layer: int, symbol: Expr, i: int = 0, j: int = 0) -> dict[str, Any]:
             name = notation.error if symbol == s.ERROR else notation.printer(layer, i, j)(symbol)
@@ -156,10 +130,10 @@ class Cards:
 
         parts = {f"error {last}": label(last, s.ERROR)}
         parts.update({f"neuron -1 {i}": label(0, s.INPUT, i) for i in self.units[0]})
-        for layer in self.layers:
-            for j in self.units[layer + 1]:
+        for layer, (sources, units) in enumerate(pairwise(self.units)):
+            for j in units:
                 neuron = parts[f"neuron {layer} {j}"] = label(layer, s.OUTPUT, j=j)
                 neuron["signalName"], neuron["signal"] = label(layer, notation.signal, j=j).values()
-                for i in self.units[layer]:
+                for i in sources:
                     parts[f"weight {layer} {i} {j}"] = label(layer, s.WEIGHT, i, j)
         return parts | {f"target {j}": label(last, s.TARGET, j=j) for j in self.units[-1]}

@@ -15,9 +15,10 @@ from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
-from nn.show.lesson.cards import Card, Cards, Slots
+from nn.show.lesson.cards import Cards, Slots
 from nn.show.lesson.training import FittedFunction, Training, for_json
 from nn.show.subject import Subject
+from tinygraph.show.math.document import Section
 
 _FEWEST_STOPS, _MOST_STOPS = 6, 41
 _BYTES_FOR_NUMBERS = 450_000
@@ -69,7 +70,7 @@ class Content:
     def run(self, name: str, loss: Loss, engine: str) -> dict[str, Any]:
         """One loss: its cards in each notation, and its numbers at each stop."""
         subject, slots = self.subject, Slots(self.places)
-        formulas = Formulas(subject.net, loss, self._examples(subject.net, loss))
+        formulas = Formulas(self._examples(subject.net, loss))
         views = {
             key: self._view(Steps(notation(formulas, slots)), slots)
             for key, notation in NOTATIONS.items()
@@ -90,14 +91,11 @@ class Content:
 
     def _view(self, steps: Steps, slots: Slots) -> dict[str, Any]:
         cards = Cards(steps, slots, self.units, self.subject.input_names)
-        walk = list(cards.walk())
-        return {
-            "walk": [card.key for card in walk],
-            "cards": {card.key: self._stored(card) for card in (*walk, *cards.details())},
-            "labels": cards.labels(),
-        }
+        walk = cards.walk()
+        stored = {key: self._stored(card) for key, card in (walk | cards.details()).items()}
+        return {"walk": list(walk), "cards": stored, "labels": cards.labels()}
 
-    def _stored(self, card: Card) -> dict[str, Any]:
+    def _stored(self, card: Section) -> dict[str, Any]:
         items = [self.items.setdefault(item.html(), len(self.items)) for item in card.items]
         return {"title": card.title, "items": items}
 

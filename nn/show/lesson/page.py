@@ -92,7 +92,7 @@ def lesson(
     >>> nn.lesson(nn.MLP([2, 3, 1], seed=0), X, Y, losses=["squared_error", "huber"], epochs=50)
     <Lesson: show it in a notebook, or .save() it as .html>
     """
-    subject = Subject.of(net, X, features=features, classes=classes, check=check_derivable)
+    subject = Subject(net, X, features=features, classes=classes, check=check_derivable)
     net = subject.net
     _check(subject, Y, loss, losses, optimizer, epochs)
     choice("notation", notation, NOTATIONS)
