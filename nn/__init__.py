@@ -24,6 +24,6 @@ export_lazily(
         "show.network": "draw",
         "show.plots": "plot_history plot_boundary plot_predictions plot_gradients",
         "show.derivation": "explain",
-        "show.lesson": "lesson",
+        "show.lesson.page": "lesson",
     },
 )

@@ -28,7 +28,7 @@ from nn.optimizers import (
 from nn.penalties import L2 as L2, Tradeoff as Tradeoff
 from nn.saving import load as load, save as save
 from nn.show.derivation import explain as explain
-from nn.show.lesson import lesson as lesson
+from nn.show.lesson.page import lesson as lesson
 from nn.show.network import draw as draw
 from nn.show.plots import (
     plot_boundary as plot_boundary,

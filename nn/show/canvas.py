@@ -31,10 +31,6 @@ class Canvas:
         self.graph.node(name, f"<{label}>", pos=_written(at), **attributes)
         return name
 
-    def place_beside(self, at: Point, label: str, side: int) -> None:
-        """Put a label wholly to the left (`side` is −1) or the right (1) of a point."""
-        self.place((at[0] + side * label_size(label)[0] / 2, at[1]), label)
-
     def line(self, tail: str, head: str, start: Point, end: Point, **attributes: str) -> None:
         spline = " ".join(map(_written, (start, start, end, end)))
         self.graph.edge(tail, head, pos=spline, **attributes)

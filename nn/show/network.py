@@ -51,7 +51,7 @@ def draw(
     if x is None and y is not None:
         raise ValueError("A target y needs its example x: nn.draw(net, x, y).")
     subject = Subject(net, x, loss=loss, features=features, classes=classes)
-    return _Diagram(subject, *_numbers(subject, x, y)).drawn()
+    return _Diagram(subject, x, y).drawn()
 
 
 def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], float | None]:
@@ -75,9 +75,8 @@ def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], 
 
 
 class _Diagram:
-    def __init__(
-        self, subject: Subject, numbers: list[dict[str, Array]], error: float | None
-    ) -> None:
+    def __init__(self, subject: Subject, x: Any, y: Any) -> None:
+        numbers, error = _numbers(subject, x, y)
         self.subject, self.numbers, self.error = subject, numbers, error
         self.weights = {d: unwrap(layer.weight) for d, layer in enumerate(subject.net.layers, 1)}
         self.last, output = len(self.weights), numbers[-1]
@@ -218,7 +217,7 @@ class _Diagram:
         """Under a neuron go its threshold and signal, and beside it its name and target."""
         (x, y), index, numbers = centre, subscript(unit + 1), self.numbers[column.depth]
         is_hidden = column.depth < self.last
-        under = [  # γ is for the book's one hidden layer
+        under = [  # the textbook has γ only where there is one hidden layer
             ("thresholds", "γ" if is_hidden and self.last == 2 else "θ", palette.INK),
             ("signals", "e" if is_hidden else "g", palette.BACKWARD),
         ]
@@ -235,13 +234,11 @@ class _Diagram:
         if beside:
             side = 1 if column.depth else -1
             label = lines(beside, "left" if column.depth else "right")
-            self.canvas.place_beside((x + side * (self.radius + 8), y), label, side)
+            self.canvas.place((x + side * (self.radius + 8 + label_size(label)[0] / 2), y), label)
 
     def _connect(self, left: Column, right: Column) -> None:
-        pairs, weights = (
-            list(itertools.product(left.units, right.units)),
-            self._between(left, right),
-        )
+        pairs = list(itertools.product(left.units, right.units))
+        weights = self._between(left, right)
         sources, units = (dict(zip(side.shown, self._centres(side))) for side in (left, right))
         rim = np.array([self.radius, 0])
         starts = np.array([sources[i] for i, _ in pairs]) + rim
@@ -272,7 +269,7 @@ def _weight_style(weight: float, largest: float, is_crowded: bool) -> tuple[str,
         return palette.INK, 1.0
     strength = abs(weight) / largest
     colour = palette.POSITIVE if weight > 0 else palette.NEGATIVE
-    if is_crowded:  # the weak ones step back
+    if is_crowded:  # the weaker a weight, the more transparent
         opacity = round(255 * (0.25 + 0.75 * strength))
         return f"{colour}{opacity:02x}", 0.4 + 2.6 * strength
     return colour, 0.5 + 3.5 * strength

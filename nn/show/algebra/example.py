@@ -53,7 +53,8 @@ class Example:
                     f"The loss or an activation reads {path} itself, which the textbook's updates "
                     "leave out. Use tg.explain on the loss's value to follow every path."
                 )
-        # The outputs are those that the network's own forward passed on, so the check is real.
+        # Take the outputs that the network's own forward passed on, so that the formulas are
+        # checked against that forward.
         outputs = [*(layer.input for layer in run.layers[1:]), run.prediction]
         self.layers: list[dict[Expr, Value]] = []
         for (before, weight, threshold, z, _), after, rate in zip(run.layers, outputs, rates):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -16,14 +18,25 @@ from nn.losses import KIND_AFTER
 from nn.objective import Loss
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS, Example, agree
-from nn.show.algebra.running import holding, in_cases, pulled_back, with_letters
 from nn.show.layout import shown_units
+from tinygraph.backward import chain_rule, topological_order
+from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.operand import Function, Value
 from tinygraph.core.storage import unwrap
-from tinygraph.show.math.expressions import Expr, NoFormula, function_of, rewritten
+from tinygraph.show.math.expressions import (
+    Expr,
+    NoFormula,
+    function_of,
+    has_axes,
+    literal,
+    rewritten,
+)
 from tinygraph.show.math.indices import summed, total
-from tinygraph.show.math.simplify import folded, shortest, simplified
+from tinygraph.show.math.simplify import folded, shortest, simplified, where
+from tinygraph.show.math.value import ANSWERS, Symbolic, Undecided
+from tinygraph.tensor import Tensor, wrap
 
+_MOST_NESTED_IFS = 4
 _MOST_TERMS = 6  # of a sum that is written out in numbers
 
 
@@ -175,25 +188,25 @@ def true_classes(targets: Value) -> list[int]:
 @functools.cache
 def _affine() -> Affine:
     def run() -> list[Expr]:
-        x = holding(s.INPUT, np.ones((1, 2)), None, INPUTS)
-        weight = holding(s.WEIGHT, np.ones((2, 2)), INPUTS, UNITS)
-        threshold = holding(s.THRESHOLD, np.ones(2), UNITS)
+        x = _holding(s.INPUT, np.ones((1, 2)), None, INPUTS)
+        weight = _holding(s.WEIGHT, np.ones((2, 2)), INPUTS, UNITS)
+        threshold = _holding(s.THRESHOLD, np.ones(2), UNITS)
         layer: Any = SimpleNamespace(inputs=2, weight=weight, threshold=threshold)
-        return pulled_back(Dense.net_input(layer, x), s.BY_NET_INPUT, x, weight, threshold)
+        return _pulled_back(Dense.net_input(layer, x), s.BY_NET_INPUT, x, weight, threshold)
 
-    return Affine(*in_cases(run))
+    return Affine(*_in_cases(run))
 
 
 def _activation(layer: Dense, net_input: Value) -> Nonlinearity:
     def run(function: Function) -> list[Expr]:
-        z = holding(s.NET_INPUT, net_input[None], None, UNITS)
-        return pulled_back(function(z), s.BY_OUTPUT, z, name=s.OUTPUT)
+        z = _holding(s.NET_INPUT, net_input[None], None, UNITS)
+        return _pulled_back(function(z), s.BY_OUTPUT, z, name=s.OUTPUT)
 
     try:
-        found = in_cases(functools.partial(run, layer.activate))
+        found = _in_cases(functools.partial(run, layer.activate))
     except Exception:  # a user's activation may fail on symbols in any way
-        found = in_cases(functools.partial(run, _sealed(layer)))
-    output, gradient = with_letters(found, "κ")
+        found = _in_cases(functools.partial(run, _sealed(layer)))
+    output, gradient = _with_letters(found, "κ")
     return Nonlinearity(output, simplified(_by_name(gradient, output)))
 
 
@@ -228,14 +241,14 @@ def _loss(example: Example, as_in_book: bool) -> list[Expr]:
 
     def run() -> list[Expr]:
         output, z, target = (
-            holding(symbol, values[symbol][None], None, UNITS, tracked=symbol != s.TARGET)
+            _holding(symbol, values[symbol][None], None, UNITS, tracked=symbol != s.TARGET)
             for symbol in (s.OUTPUT, s.NET_INPUT, s.TARGET)
         )
         prediction = example.net.layers[-1].activate(z) if kind and not as_in_book else output
         error = loss(prediction, target, output if last.output is last.net_input else z)
-        return pulled_back(np.sum(error), sympy.S.One, output, z)
+        return _pulled_back(np.sum(error), sympy.S.One, output, z)
 
-    parts = with_letters(in_cases(run), "c")
+    parts = _with_letters(_in_cases(run), "c")
     return [rewritten(part, _without_guard) for part in parts] if as_in_book else parts
 
 
@@ -255,3 +268,63 @@ def _total_spread(expr: Expr) -> Expr:
         return expr
     terms = sympy.Add.make_args(expr.args[0])
     return sympy.Add(*(summed(term, **expr.head.options) for term in terms))
+
+
+def _holding(symbol: Expr, value: Value, *indices: int | None, tracked: bool = True) -> Tensor:
+    """A leaf whose axes run over these indices. An axis of length 1 needs none."""
+    needed = tuple(index if n > 1 else None for index, n in zip(indices, value.shape, strict=True))
+    leaf = wrap(Symbolic(symbol, value, needed))
+    leaf.requires_grad = tracked
+    return leaf
+
+
+def _pulled_back(result: Value, upstream: Expr, *leaves: Tensor, name: Expr = None) -> list[Expr]:
+    """The expression of `result`, then each leaf's gradient by the engine's own chain rule.
+
+    In the gradients, `result` goes by `name` if it is given one.
+    """
+    expr, value, indices = leaves[0].current.term(unwrap(result))
+
+    def closures_of(node: Tensor) -> Any:
+        is_named = node is result and name is not None
+        return node.closures, Symbolic(name, value, indices) if is_named else node.output
+
+    # A tracked Tensor that holds numbers is a constant here.
+    nodes = topological_order(result) if isinstance(result, Tensor) else []
+    nodes = [node for node in nodes if isinstance(node.current, Symbolic)]
+    seed = Symbolic(upstream, np.ones(value.shape), indices)
+    found = map((chain_rule(nodes, seed, closures_of) if nodes else {}).get, leaves)
+    return [expr, *(sympy.S.Zero if g is None else g.expr for g in found)]
+
+
+def _in_cases(run: Callable[[], list[Expr]], answers: Sequence[bool] = ()) -> list[Expr]:
+    """The expressions from `run`. Where it meets an `if`, it goes both ways and gives cases."""
+    try:
+        with np.errstate(all="ignore"), setting(TRACKING, True), setting(ANSWERS, list(answers)):
+            return run()
+    except Undecided as undecided:
+        if len(answers) >= _MOST_NESTED_IFS:
+            raise NoFormula("it has too many branches") from None
+        condition = undecided.args[0]
+    branches = []
+    for answer in (True, False):
+        with contextlib.suppress(ValueError, AssertionError):  # the code's own check on its input
+            branches.append(_in_cases(run, [*answers, answer]))
+    if not branches:
+        raise NoFormula("every branch fails")
+    return [folded(where(condition, a, b)) for a, b in zip(branches[0], branches[-1])]
+
+
+def constants(*exprs: Expr) -> list[Expr]:
+    """The arrays in these formulas that have a number for each unit, innermost first."""
+    parts = (part for expr in exprs for part in sympy.postorder_traversal(expr))
+    return list(dict.fromkeys(x for x in parts if function_of(x) is literal and has_axes(x)))
+
+
+def _with_letters(exprs: list[Expr], letter: str) -> list[Expr]:
+    """The formulas, with their arrays called c, c′, c′′ and so on."""
+    named = {
+        x: replace(x.head, options={"letter": letter + "′" * i, **x.head.options})()
+        for i, x in enumerate(constants(*exprs))
+    }
+    return [expr.xreplace(named) for expr in exprs]

@@ -9,9 +9,8 @@ import numpy as np
 from nn.activations import find_activation
 from nn.show.algebra import example as s
 from nn.show.algebra.example import INPUTS, UNITS
-from nn.show.algebra.formulas import Nonlinearity
+from nn.show.algebra.formulas import Nonlinearity, constants
 from nn.show.algebra.notation import LayerPrinter, Theta, Threshold, lettered, reason
-from nn.show.algebra.running import constants
 from nn.show.subject import activation_label
 from tinygraph.ops.activations import sigmoid
 from tinygraph.ops.matmul import matmul

@@ -2,7 +2,3 @@
 
 Python works out every formula and every number. The page's scripts only choose which to show.
 """
-
-from nn.show.lesson.page import Lesson, lesson
-
-__all__ = ["Lesson", "lesson"]

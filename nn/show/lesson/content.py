@@ -16,7 +16,7 @@ from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
 from nn.show.lesson.cards import Cards, Slots
-from nn.show.lesson.training import FittedFunction, Training, for_json
+from nn.show.lesson.training import POINTS_ALONG, FittedFunction, Training, for_json
 from nn.show.subject import Subject
 from tinygraph.show.math.document import Section
 
@@ -35,7 +35,7 @@ def page_layout(
 
 
 class Content:
-    """What is shared among the losses, and a way to add each."""
+    """The diagram, the slider's stops and the formulas' HTML, which all the losses share."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Content:
         examples = [example for loss in losses for example in self._examples(net, loss)]
         self.layout = page_layout(subject, true_classes(worked.y), examples)
         self.units = [column.units for column in self.layout.columns]
-        self.fitted = FittedFunction(net, training.examples) if FittedFunction.suits(net) else None
+        self.fitted = FittedFunction(net, training.examples) if net.inputs in POINTS_ALONG else None
         self.stops = training.stops(self._most_stops(len(losses)))
         self.places: dict[Quantity, int] = {}
         self.items: dict[str, int] = {}  # each one's HTML, once however many cards have it
@@ -78,15 +78,13 @@ class Content:
         stops = []
         for net in self.training.run(subject.net, loss, engine, self.stops):
             examples = self._examples(net, loss)
-            checks = (formulas.checks(example) for example in examples)
-            stops.append(
-                {
-                    "error": for_json(self.training.error(net, loss)),
-                    "numbers": [slots.filled(example) for example in examples],
-                    "agrees": [all(check.agrees for check in own) for own in checks],
-                    "fitted": self.fitted.snapshot(net) if self.fitted else None,
-                }
-            )
+            stop = {
+                "error": for_json(self.training.error(net, loss)),
+                "numbers": [slots.filled(example) for example in examples],
+                "agrees": [all(check.agrees for check in formulas.checks(e)) for e in examples],
+                "fitted": self.fitted.snapshot(net) if self.fitted else None,
+            }
+            stops.append(stop)
         return {"name": name, "views": views, "stops": stops}
 
     def _view(self, steps: Steps, slots: Slots) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -104,25 +103,21 @@ def lesson(
         lr = optimizer.lr if isinstance(optimizer, (SGD, Momentum)) else _usual_rate(subject)
     rates, optimizer = layer_rates(lr, subject), optimizer or SGD(lr)
 
+    engines = []
     for each in named.values():
         data = Objective(net, each.function).examples(x, y)
         first = Example(net, each, data.x[0], data.y[0], rates)  # one row must have an error
         if epochs != 0:
             _check_constants(first, net=net, loss=each.function)
+        engines.append("eager" if epochs == 0 else engine_for(net, each, data, optimizer))
     rows = _usual_rows(subject, data) if examples is None else _checked_rows(examples, data)
-    engines = [
-        "eager" if epochs == 0 else engine_for(net, each, data, optimizer)
-        for each in named.values()
-    ]
     trained_on = data
     if epochs is None:
         kept, epochs = affordable(net, len(data), optimizer, engines)
-        trained_on = Examples(data.x[kept], data.y[kept])
+        trained_on = data.take(kept)
 
     training = Training(trained_on, optimizer, batch_size, epochs, seed)
-    content = Content(
-        subject, training, Examples(data.x[rows], data.y[rows]), rates, [*named.values()]
-    )
+    content = Content(subject, training, data.take(rows), rates, [*named.values()])
     runs = [content.run(name, each, engine) for (name, each), engine in zip(named.items(), engines)]
     facts = {
         "notation": notation,
@@ -190,9 +185,8 @@ def _named_losses(given: Any) -> dict[str, Loss]:
         return {str(label): Loss(each) for label, each in given.items()}
     losses = [Loss(each) for each in given]
     labels = [each.name if each.name.isidentifier() else "loss" for each in losses]
-    uses = Counter(labels)
     return {
-        label if uses[label] == 1 else f"{label} {number}": each
+        label if labels.count(label) == 1 else f"{label} {number}": each
         for number, (label, each) in enumerate(zip(labels, losses), 1)
     }
 

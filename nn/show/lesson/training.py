@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,7 @@ _ENOUGH_STEPS = 200_000  # more would only stretch the flat end of the curve
 _ENOUGH_WHOLE_SET_EPOCHS = 200
 _EPOCHS = (5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000)
 
-_POINTS_ALONG = {1: 120, 2: 40}  # by the number of inputs
+POINTS_ALONG = {1: 120, 2: 40}  # by the number of inputs
 _MOST_OUTPUTS = 8
 _MOST_DOTS = 300
 
@@ -47,25 +48,14 @@ class Training:
         return sorted({round(self.epochs * share**2) for share in np.linspace(0, 1, most)})
 
     def run(self, net: MLP, loss: Loss, engine: str, stops: Sequence[int]) -> Iterator[MLP]:
-        """One copy of `net`, as it is at each stop in turn."""
+        """One copy of `net`, as it is at each stop in turn. The first stop is before training."""
         # Copied together, so that what the optimiser remembers of `net` belongs to the copy.
         net, optimizer = copy.deepcopy((net, self.optimizer))
-        rng, done = np.random.default_rng(self.seed), 0
-        for stop in stops:
-            if stop > done:
-                fit(
-                    net,
-                    self.examples.x,
-                    self.examples.y,
-                    loss=loss.function,
-                    optimizer=optimizer,
-                    batch_size=self.batch_size,
-                    epochs=stop - done,
-                    seed=rng,
-                    progress=False,
-                    engine=engine,
-                )
-            done = stop
+        options = {"loss": loss.function, "optimizer": optimizer, "batch_size": self.batch_size}
+        options |= {"seed": np.random.default_rng(self.seed), "engine": engine, "progress": False}
+        yield net
+        for done, stop in itertools.pairwise(stops):
+            fit(net, *self.examples.arrays, epochs=stop - done, **options)
             yield net
 
     def error(self, net: MLP, loss: Loss) -> float:
@@ -80,7 +70,7 @@ def engine_for(net: MLP, loss: Loss, examples: Examples, optimizer: Optimizer) -
     """Whether this training compiles, which decides how much of it a lesson can afford."""
     trial = Training(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
     try:
-        next(trial.run(net, loss, "compiled", [1]))
+        list(trial.run(net, loss, "compiled", [0, 1]))
     except NotCompilable:
         return "eager"
     return "compiled"
@@ -108,28 +98,19 @@ class FittedFunction:
     """
 
     def __init__(self, net: MLP, examples: Examples) -> None:
-        inputs, outputs = net.sizes[0], net.sizes[-1]
-        self.examples, self.side = examples, _POINTS_ALONG[inputs]
-        self.ranges = [_padded(column, 0.12) for column in examples.x.T]
+        x, y, outputs = examples.x, examples.y, net.sizes[-1]
+        self.examples, self.side = examples, POINTS_ALONG[net.sizes[0]]
+        self.ranges = [_padded(column, 0.12) for column in x.T]
         axes = np.meshgrid(*(np.linspace(*ends, self.side) for ends in self.ranges))
         self.grid = np.stack([axis.ravel() for axis in axes], axis=1)
-        are_labels = bool(np.isin(examples.y, (0, 1)).all())
-        are_exclusive = outputs <= _MOST_OUTPUTS and (examples.y.sum(axis=1) == 1).all()
-        if inputs == 1:
+        are_exclusive = outputs <= _MOST_OUTPUTS and (y.sum(axis=1) == 1).all()
+        if net.inputs == 1:
             self.kind, self.outputs = "curve", min(outputs, _MOST_OUTPUTS)
-        elif are_labels and (outputs == 1 or are_exclusive):
+        elif np.isin(y, (0, 1)).all() and (outputs == 1 or are_exclusive):
             self.kind, self.outputs = "boundary", outputs
         else:
             self.kind, self.outputs = "surface", 1
-
-    @staticmethod
-    def suits(net: MLP) -> bool:
-        return net.inputs in _POINTS_ALONG
-
-    @property
-    def size(self) -> int:
-        """The bytes that one snapshot takes."""
-        return len(self.grid) * self.outputs * 4 // 3
+        self.size = len(self.grid) * self.outputs * 4 // 3  # the bytes that one snapshot takes
 
     def snapshot(self, net: MLP) -> dict[str, Any]:
         """The outputs, at a byte each between `low` and `high`."""

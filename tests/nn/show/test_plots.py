@@ -102,6 +102,21 @@ def test_gradient_sizes_match_the_closed_form_and_leave_the_network_alone(ax):
     assert all(p.grad is None for p in net.parameters())
 
 
+def test_a_frozen_weight_stays_frozen_while_its_gradient_is_found_along_every_path():
+    net, seen = nn.MLP([2, 1], seed=0), []
+    weight = net.layers[0].weight
+
+    def decaying(p, t):
+        seen.append(weight.requires_grad)
+        return (p - t) ** 2 + np.sum(weight**2)
+
+    np.mean(decaying(net(XOR[0]), np.reshape(XOR[1], (4, 1)))).backward()
+    weight.requires_grad = False
+    sizes = nn.plot_gradients(net, *XOR, loss=decaying).lines[0].get_ydata()
+    assert sizes == pytest.approx([np.sqrt(np.mean(weight.grad**2))])
+    assert seen == [True, False]
+
+
 def test_gradients_that_vanish_or_are_zero_still_show(ax):
     sizes = nn.plot_gradients(nn.MLP([2] * 300, seed=0), *table(4, 2, 2)).lines[0].get_ydata()
     assert 0 < sizes[0] < 1e-170
