@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from nn.backprop import Pass
 from nn.data import Array
-from nn.objective import Objective
+from nn.objective import Loss
 from nn.show.canvas import Canvas, Point, label_size, number_places
 from nn.show.layout import Column, Layout
-from nn.show.legend import legend, weight_style
 from nn.show.subject import Subject, weights_and_thresholds
 from tinygraph.core.operand import Function
 from tinygraph.core.storage import unwrap
 from tinygraph.show import palette
 from tinygraph.show.drawing import Drawing
 from tinygraph.show.elision import tally
-from tinygraph.show.markup import cell, lines, shortened, symbol, table, text
+from tinygraph.show.markup import cell, lines, shortened, swatch, symbol, table, text
 from tinygraph.show.numerals import brief, counted, narrow, subscript, superscript
 
 _MOST_COLUMNS, _MOST_UNITS = 7, 10
@@ -51,8 +50,8 @@ def draw(
     """
     if x is None and y is not None:
         raise ValueError("A target y needs its example x: nn.draw(net, x, y).")
-    subject = Subject.of(net, x, loss=loss, features=features, classes=classes)
-    return _Diagram(subject, *_numbers(subject, x, y)).drawn()
+    subject = Subject(net, x, loss=loss, features=features, classes=classes)
+    return _Diagram(subject, x, y).drawn()
 
 
 def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], float | None]:
@@ -60,10 +59,9 @@ def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], 
     net, error = subject.net, None
     columns: list[dict[str, Array]] = [{} for _ in net.sizes]
     if x is not None:
-        (x, y), objective = subject.sample(x, y), Objective(net, subject.loss)
-        targets = None if y is None else objective.examples([x], [y]).y
+        x, y = subject.sample(x, y)
         with np.errstate(all="ignore"):  # a NaN is for the picture to show
-            run = Pass(net, x[None], targets, objective.loss)
+            run = Pass(net, x[None], None if y is None else y[None], Loss(subject.loss))
         columns[0]["values"] = x
         for column, step in zip(columns[1:], run.layers):
             column["values"] = unwrap(step.output)[0]
@@ -77,9 +75,8 @@ def _numbers(subject: Subject, x: Any, y: Any) -> tuple[list[dict[str, Array]], 
 
 
 class _Diagram:
-    def __init__(
-        self, subject: Subject, numbers: list[dict[str, Array]], error: float | None
-    ) -> None:
+    def __init__(self, subject: Subject, x: Any, y: Any) -> None:
+        numbers, error = _numbers(subject, x, y)
         self.subject, self.numbers, self.error = subject, numbers, error
         self.weights = {d: unwrap(layer.weight) for d, layer in enumerate(subject.net.layers, 1)}
         self.last, output = len(self.weights), numbers[-1]
@@ -132,7 +129,7 @@ class _Diagram:
             words = f"backward: signals, from E = {brief(self.error)}"
             self._arrow(width, 0, bottom - 18, words, palette.BACKWARD)
             bottom -= 34
-        key = legend(self.largest, not self.is_numbered, self._notes())
+        key = _legend(self.largest, not self.is_numbered, self._notes())
         self.canvas.place((width / 2, bottom - label_size(key)[1] / 2), key, "legend")
         return Drawing(self.canvas.graph)
 
@@ -220,7 +217,7 @@ class _Diagram:
         """Under a neuron go its threshold and signal, and beside it its name and target."""
         (x, y), index, numbers = centre, subscript(unit + 1), self.numbers[column.depth]
         is_hidden = column.depth < self.last
-        under = [  # γ is for the book's one hidden layer
+        under = [  # the textbook has γ only where there is one hidden layer
             ("thresholds", "γ" if is_hidden and self.last == 2 else "θ", palette.INK),
             ("signals", "e" if is_hidden else "g", palette.BACKWARD),
         ]
@@ -237,26 +234,24 @@ class _Diagram:
         if beside:
             side = 1 if column.depth else -1
             label = lines(beside, "left" if column.depth else "right")
-            self.canvas.place_beside((x + side * (self.radius + 8), y), label, side)
+            self.canvas.place((x + side * (self.radius + 8 + label_size(label)[0] / 2), y), label)
 
     def _connect(self, left: Column, right: Column) -> None:
-        pairs, weights = (
-            list(itertools.product(left.units, right.units)),
-            self._between(left, right),
-        )
+        pairs = list(itertools.product(left.units, right.units))
+        weights = self._between(left, right)
         sources, units = (dict(zip(side.shown, self._centres(side))) for side in (left, right))
         rim = np.array([self.radius, 0])
         starts = np.array([sources[i] for i, _ in pairs]) + rim
         ends = np.array([units[j] for _, j in pairs]) - rim
         for (i, j), weight, start, end in zip(pairs, weights, starts, ends):
-            colour, width = weight_style(weight, self.largest, not self.is_numbered)
+            colour, width = _weight_style(weight, self.largest, not self.is_numbered)
             self.canvas.line(
                 _id(left, i), _id(right, j), start, end,
                 color=colour, penwidth=f"{width:.2f}", tooltip=brief(weight, 6),
             )  # fmt: skip
         if self.is_numbered:
             for weight, place in zip(weights, number_places(starts, ends)):
-                colour, _ = weight_style(weight, self.largest, False)
+                colour, _ = _weight_style(weight, self.largest, False)
                 written = [[cell(text(narrow(weight), 11))]]
                 tag = table(written, border=1, color=colour, bgcolor=palette.PAPER, cellpadding=1)
                 self.canvas.place(place, tag)
@@ -264,3 +259,29 @@ class _Diagram:
 
 def _id(column: Column, unit: int) -> str:
     return f"unit_{column.depth}_{unit}"
+
+
+def _weight_style(weight: float, largest: float, is_crowded: bool) -> tuple[str, float]:
+    """The colour and width of a weight's line."""
+    if weight == 0:
+        return palette.FAINT, 0.5
+    if not abs(weight) <= largest:  # NaN or infinite
+        return palette.INK, 1.0
+    strength = abs(weight) / largest
+    colour = palette.POSITIVE if weight > 0 else palette.NEGATIVE
+    if is_crowded:  # the weaker a weight, the more transparent
+        opacity = round(255 * (0.25 + 0.75 * strength))
+        return f"{colour}{opacity:02x}", 0.4 + 2.6 * strength
+    return colour, 0.5 + 3.5 * strength
+
+
+def _legend(largest: float, is_crowded: bool, notes: Iterable[str]) -> str:
+    """The key under the diagram: how a line shows a weight's sign and size, then the notes."""
+    keys = [cell(text("weight ", 12, palette.MUTED))]
+    for weight in (-largest, -largest / 4, largest / 4, largest):
+        colour, width = _weight_style(weight, largest, is_crowded)
+        keys += [
+            swatch(26, round(width), colour),
+            cell(text(f"{'+' * (weight > 0)}{brief(weight, 2)}  ", 12), align="left"),
+        ]
+    return lines([table([keys], cellpadding=3), *(text(note, 11, palette.MUTED) for note in notes)])

@@ -15,11 +15,10 @@ from nn.show.algebra.formulas import Formulas, true_classes
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
-from nn.show.lesson.cards import Card, Cards
-from nn.show.lesson.fitted import FittedFunction, for_json
-from nn.show.lesson.slots import Slots
-from nn.show.lesson.training import Training
+from nn.show.lesson.cards import Cards, Slots
+from nn.show.lesson.training import POINTS_ALONG, FittedFunction, Training, for_json
 from nn.show.subject import Subject
+from tinygraph.show.math.document import Section
 
 _FEWEST_STOPS, _MOST_STOPS = 6, 41
 _BYTES_FOR_NUMBERS = 450_000
@@ -36,7 +35,7 @@ def page_layout(
 
 
 class Content:
-    """What is shared among the losses, and a way to add each."""
+    """The diagram, the slider's stops and the formulas' HTML, which all the losses share."""
 
     def __init__(
         self,
@@ -52,7 +51,7 @@ class Content:
         examples = [example for loss in losses for example in self._examples(net, loss)]
         self.layout = page_layout(subject, true_classes(worked.y), examples)
         self.units = [column.units for column in self.layout.columns]
-        self.fitted = FittedFunction(net, training.examples) if FittedFunction.suits(net) else None
+        self.fitted = FittedFunction(net, training.examples) if net.inputs in POINTS_ALONG else None
         self.stops = training.stops(self._most_stops(len(losses)))
         self.places: dict[Quantity, int] = {}
         self.items: dict[str, int] = {}  # each one's HTML, once however many cards have it
@@ -71,7 +70,7 @@ class Content:
     def run(self, name: str, loss: Loss, engine: str) -> dict[str, Any]:
         """One loss: its cards in each notation, and its numbers at each stop."""
         subject, slots = self.subject, Slots(self.places)
-        formulas = Formulas(subject.net, loss, self._examples(subject.net, loss))
+        formulas = Formulas(self._examples(subject.net, loss))
         views = {
             key: self._view(Steps(notation(formulas, slots)), slots)
             for key, notation in NOTATIONS.items()
@@ -79,27 +78,22 @@ class Content:
         stops = []
         for net in self.training.run(subject.net, loss, engine, self.stops):
             examples = self._examples(net, loss)
-            checks = (formulas.checks(example) for example in examples)
-            stops.append(
-                {
-                    "error": for_json(self.training.error(net, loss)),
-                    "numbers": [slots.filled(example) for example in examples],
-                    "agrees": [all(check.agrees for check in own) for own in checks],
-                    "fitted": self.fitted.snapshot(net) if self.fitted else None,
-                }
-            )
+            stop = {
+                "error": for_json(self.training.error(net, loss)),
+                "numbers": [slots.filled(example) for example in examples],
+                "agrees": [all(check.agrees for check in formulas.checks(e)) for e in examples],
+                "fitted": self.fitted.snapshot(net) if self.fitted else None,
+            }
+            stops.append(stop)
         return {"name": name, "views": views, "stops": stops}
 
     def _view(self, steps: Steps, slots: Slots) -> dict[str, Any]:
         cards = Cards(steps, slots, self.units, self.subject.input_names)
-        walk = list(cards.walk())
-        return {
-            "walk": [card.key for card in walk],
-            "cards": {card.key: self._stored(card) for card in (*walk, *cards.details())},
-            "labels": cards.labels(),
-        }
+        walk = cards.walk()
+        stored = {key: self._stored(card) for key, card in (walk | cards.details()).items()}
+        return {"walk": list(walk), "cards": stored, "labels": cards.labels()}
 
-    def _stored(self, card: Card) -> dict[str, Any]:
+    def _stored(self, card: Section) -> dict[str, Any]:
         items = [self.items.setdefault(item.html(), len(self.items)) for item in card.items]
         return {"title": card.title, "items": items}
 
