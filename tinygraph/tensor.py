@@ -12,6 +12,8 @@ result, and for each input a *closure* that turns the result's gradient g into t
 `a * b` and `np.tanh(a)` look up their primitive and hand it to `Tensor.apply`, below. That runs
 the rule, and keeps the inputs and the closures on the result. So computing a loss leaves a graph
 that leads from the loss back to every weight, and backward.py follows it.
+
+In both files, read `Value` as an array or a number.
 """
 
 from __future__ import annotations

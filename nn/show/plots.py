@@ -235,7 +235,7 @@ def _gradient_sizes(subject: Subject, x: Array, y: Array | None) -> Array:
     weights = [layer.weight for layer in subject.net.layers]
     stand_ins = {id(weight): tracked(weight) for weight in weights}
 
-    def on_stand_ins(top: Operand, op: Primitive, inputs: Any, options: Any) -> Value:
+    def on_stand_ins(top: Operand, op: Primitive, inputs: Any, options: Any, _: Any) -> Value:
         """Every op reads the tracked stand-in, however the user's code reached the weight."""
         return top.apply(op, tuple(stand_ins.get(id(x), x) for x in inputs), options)
 

@@ -24,7 +24,7 @@ from tinygraph.trace.rows import Role, RowFlow
 
 _ROUNDING = 1e-6  # by which scaled targets may overshoot their range
 _SMALL_GRADIENT = 1e-3  # that the ε in ln(Σ + ε) may leave where there would be none
-_ROWS_TRIED = 256
+_ROWS_TRIED, _ROWS_TOGETHER = 256, 32  # few together, as a loss may loop over all pairs
 _ON_PURPOSE = "If you do mean all pairs, write a[:, None] and b[None, :]."
 
 
@@ -73,7 +73,7 @@ def check_loss(problem: Problem, arrays: list[Array], given_rows: int) -> Value:
     trial = Trial.of(problem, arrays, is_first=True)
     if not problem.objective.is_built_in:
         flow = trial.flow()
-        _check_pairings(problem, arrays, flow)
+        _check_pairings(problem, arrays, trial, flow)
         _check_outside_arrays(problem, trial, flow, {given_rows, len(problem.examples)})
     if trial.failure:
         if trial.prediction and trial.trace.failed_to_broadcast():
@@ -87,25 +87,24 @@ def check_loss(problem: Problem, arrays: list[Array], given_rows: int) -> Value:
     return trial.prediction[-1] if trial.prediction else None
 
 
-def _check_pairings(problem: Problem, arrays: list[Array], flow: RowFlow) -> None:
+def _check_pairings(problem: Problem, arrays: list[Array], trial: Trial, flow: RowFlow) -> None:
     """Refuse (rows, 1) against (rows,), and its kin, which NumPy makes rows × rows."""
     rows = len(arrays[0])
     if rows == 1 or not flow.pairings:
         return
     # An axis may be as long as the batch by chance. It is not also as long as another batch.
-    other = Trial.of(
-        problem, [np.concatenate([x[: rows if rows <= 64 else 32]] * 2) for x in arrays]
-    )
+    half = rows if rows <= 64 else 32
+    other = Trial.of(problem, [np.concatenate([x[:half], x[:half]]) for x in arrays])
     confirmed = {(call.op, call.line) for call, _ in other.flow().pairings}
+    of_batch, is_whole_set = trial.trace.dependents(trial.batch), rows == len(problem.examples)
     for call, (a, b) in flow.pairings:
-        if other.failure or (call.op, call.line) in confirmed:
+        reads_the_set = is_whole_set and of_batch.isdisjoint(call.inputs)  # as in net(X) - y
+        if other.failure or reads_the_set or (call.op, call.line) in confirmed:
             raise _pairing_error(call, a, b)
 
 
 def _pairing_error(call: Call, a: Shape, b: Shape) -> ValueError:
-    mend = (
-        "Prediction and target are both rows × outputs: keep both that way, or take [:, 0] of both"
-    )
+    mend = "Prediction and target are both rows × outputs: keep them so, or take [:, 0] of both"
     if call.op.takes_indices:
         mend = "To pick one column for each row, write p[np.arange(len(p)), y[:, 0].astype(int)]"
     return ValueError(
@@ -141,9 +140,7 @@ def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: 
             if call in failed or is_misplaced(call, x, array):
                 fault = "Its values don't line up with the batch's rows"
                 if array.shape[0] == rows:
-                    fault = (
-                        "That pairs every row with every other: make it a column, with [:, None]"
-                    )
+                    fault = "That pairs every row with every other: add [:, None]"
                 raise ValueError(
                     f"The loss sets an outside array of shape {array.shape}, with a value for each "
                     f"row of the set, against shape {x.shape} from a batch of {rows} row(s), in "
@@ -158,7 +155,7 @@ def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> N
     if is_tracked and not (flow.compares_rows and trial.steepest(problem) < _SMALL_GRADIENT):
         return
     arrays = problem.examples.spread(_ROWS_TRIED).arrays
-    together = Trial.of(problem, problem.examples.spread(_ROWS_TRIED // 8).arrays)
+    together = Trial.of(problem, problem.examples.spread(_ROWS_TOGETHER).arrays)
     if not together.flow().compares_rows:
         return
     slope = together.steepest(problem) or Trial.of(problem, arrays).steepest(problem)
@@ -175,20 +172,16 @@ def _check_connected(problem: Problem, trial: Trial) -> None:
     """Refuse an error whose gradient is zero whatever the weights, for any parameter it uses."""
     assert trial.error is not None
     graph = Trace.of(trial.error)  # unlike a recording, it has the calls of other threads too
-    reached = {
-        x.tensor.serial
-        for x in graph.sources(graph.outputs, with_slope=True)
-        if x.tensor is not None
-    }
-    cut_off = [p for p in problem.parameters if p.serial not in reached]
-    blocked = [p for p in cut_off if p in graph.variables]
+    # By serial, since the graph holds a copy of a parameter that the step has written to.
+    used = {tensor.serial: x for tensor, x in graph.variables.items()}
+    reached = graph.sources(graph.outputs, with_slope=True)
+    cut_off = [p for p in problem.parameters if used.get(p.serial) not in reached]
+    blocked = [p for p in cut_off if p.serial in used]
     if not blocked and len(cut_off) < len(problem.parameters):
         return
     names = ", ".join(map(problem.selection.name, blocked or cut_off))
-    flat = [call for call in trial.trace.calls if call.closures and not any(call.closures)]
-    culprit = (
-        f"It passes through `{flat[0].op.name}`, reached from {flat[0].line}. " if flat else ""
-    )
+    flat = next((c for c in trial.trace.calls if c.closures and not any(c.closures)), None)
+    culprit = f"It passes through `{flat.op.name}`, reached from {flat.line}. " if flat else ""
     raise ValueError(
         f"The loss is cut off from the parameters {names}: their gradient "
         f"is zero whatever the weights. {culprit}The step activation, round, sign, comparisons, "

@@ -244,4 +244,5 @@ def _rows_can_have_own_parameters(problem: Problem) -> bool:
         problem.of_parameters(backpropagate(topological_order(total), np.ones((), total.dtype)))
     )
     summed = _joined([np.sum(blocks[i::count], axis=(0, 1)) for i in range(count)])
-    return bool(np.allclose(summed, expected, 1e-3, 1e-4 * np.abs(expected).max(), equal_nan=True))
+    slack = 1e-4 * np.abs(expected).max()
+    return summed.shape == expected.shape and np.allclose(summed, expected, 1e-3, slack, True)

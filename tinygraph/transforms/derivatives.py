@@ -15,10 +15,7 @@ from tinygraph.core.context import TRACKING, setting
 from tinygraph.core.guards import LostGradientError
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Closure, Function, Operand, Value
-from tinygraph.core.primitive import (
-    elementwise,
-    opaque,
-)
+from tinygraph.core.primitive import Kind, declare, opaque
 from tinygraph.core.storage import is_unchanged, unwrap
 from tinygraph.core.values import as_array, flatten, map_arrays, map_nested, unflatten
 from tinygraph.tensor import Tensor, next_serial, wrap
@@ -26,13 +23,10 @@ from tinygraph.tensor import Tensor, next_serial, wrap
 Argnums: TypeAlias = int | Sequence[int]
 
 
-@elementwise
-def variable(x: Value) -> Any:
+@declare(Kind.ELEMENTWISE, name="variable")
+def identity(x: Value) -> Any:
     """A fresh node for each call to differentiate by, so that nested calls don't mix theirs up."""
     return x, lambda g, y: g
-
-
-variable.decomposes(lambda x: x)
 
 
 @opaque
@@ -58,10 +52,10 @@ def _as_it_was(x: Value, value: Value, retrack: bool = False) -> Value:
     tracked = x.requires_grad or (retrack and bool(x.inputs))
     if is_unchanged(x.current, value) and tracked == x.requires_grad:
         return x
-    node = wrap(value, variable)
+    node = wrap(value, identity)
     node.requires_grad, node.options, node.scope = tracked, {}, None
     node.inputs, node.given = (x,), [value]
-    node.output, *node.closures = variable.rule(value)
+    node.output, *node.closures = identity.rule(value)
     return node
 
 
@@ -125,7 +119,7 @@ class _Linearized:
             if not (isinstance(x, Tensor) and x.requires_grad):
                 x = Tensor(x, requires_grad=True)
                 own_leaves.append(x)
-            return variable(x)  # type: ignore[no-any-return]
+            return identity(x)  # type: ignore[no-any-return]
 
         with setting(TRACKING, True):
             self.argument = map_arrays(fresh, argument)

@@ -16,7 +16,7 @@ from nn.show.algebra.notation import NOTATIONS
 from nn.show.algebra.steps import Steps
 from nn.show.layout import Layout
 from nn.show.lesson.cards import Cards, Slots
-from nn.show.lesson.training import POINTS_ALONG, FittedFunction, Training, for_json
+from nn.show.lesson.training import POINTS_ALONG, FittedFunction, Trainer, for_json
 from nn.show.subject import Subject
 from tinygraph.show.math.document import Section
 
@@ -40,7 +40,7 @@ class Content:
     def __init__(
         self,
         subject: Subject,
-        training: Training,
+        training: Trainer,
         worked: Examples,
         rates: Sequence[float],
         losses: Sequence[Loss],

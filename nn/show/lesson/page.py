@@ -24,7 +24,7 @@ from nn.show.algebra.example import Example
 from nn.show.algebra.notation import NOTATIONS
 from nn.show.derivation import layer_rates
 from nn.show.lesson.content import Content, page_layout
-from nn.show.lesson.training import Training, affordable, engine_for
+from nn.show.lesson.training import Trainer, affordable, engine_for
 from nn.show.subject import Subject, check_derivable
 from tinygraph.core.files import write_atomically
 from tinygraph.show import palette
@@ -116,7 +116,7 @@ def lesson(
         kept, epochs = affordable(net, len(data), optimizer, engines)
         trained_on = data.take(kept)
 
-    training = Training(trained_on, optimizer, batch_size, epochs, seed)
+    training = Trainer(trained_on, optimizer, batch_size, epochs, seed)
     content = Content(subject, training, data.take(rows), rates, [*named.values()])
     runs = [content.run(name, each, engine) for (name, each), engine in zip(named.items(), engines)]
     facts = {
@@ -212,7 +212,7 @@ def _checked_rows(rows: Sequence[int], data: Examples) -> Array:
     return np.array(listed, int)
 
 
-def _summary(subject: Subject, training: Training, rows: int) -> str:
+def _summary(subject: Subject, training: Trainer, rows: int) -> str:
     network = f"A {'-'.join(map(str, subject.net.sizes))} network"
     if not training.epochs:
         return network

@@ -34,7 +34,7 @@ _MOST_DOTS = 300
 
 
 @dataclass(frozen=True)
-class Training:
+class Trainer:
     """How each copy is trained."""
 
     examples: Examples
@@ -68,7 +68,7 @@ class Training:
 
 def engine_for(net: MLP, loss: Loss, examples: Examples, optimizer: Optimizer) -> str:
     """Whether this training compiles, which decides how much of it a lesson can afford."""
-    trial = Training(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
+    trial = Trainer(Examples(examples.x[:2], examples.y[:2]), optimizer, "auto", 1, 0)
     try:
         list(trial.run(net, loss, "compiled", [0, 1]))
     except NotCompilable:

@@ -148,6 +148,11 @@ def test_a_column_that_came_as_a_vector_is_no_mark_of_pairing():
         fit(ACCIDENTS["a plain column"], Y[:, 0], batch_size=8)
 
 
+def test_an_objective_that_reads_the_set_itself_is_checked_too():
+    with pytest.raises(ValueError, match="pairs every row"):
+        nn.fit(regressor(), X, objective=lambda net, x, y: net(X) - Y[:, 0], batch_size=None)
+
+
 def test_a_forward_may_use_another_thread():
     class Threaded(nn.Dense):
         def forward(self, x):

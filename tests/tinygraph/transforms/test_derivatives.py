@@ -53,8 +53,8 @@ def test_constant_and_linear_functions():
     assert tg.grad(lambda x: 3.0)(1.0) == 0
 
 
-def test_a_tall_jacobian_takes_a_sweep_for_each_input():
-    t = np.linspace(0, 1, 200_000).reshape(2, -1)  # a sweep for each row would take many minutes
+def test_a_tall_jacobian_takes_a_pass_for_each_input():
+    t = np.linspace(0, 1, 200_000).reshape(2, -1)  # a pass for each row would take many minutes
     found = tg.jacobian(lambda p: p["a"] * np.exp(-p["k"][0] * t))({"a": 2, "k": [3, 0]})
     assert_allclose(found["a"], np.exp(-3 * t), strict=True)
     assert_allclose(found["k"], np.stack([-2 * t * np.exp(-3 * t), 0 * t], -1), strict=True)

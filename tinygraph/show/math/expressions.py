@@ -23,7 +23,7 @@ from tinygraph.core.operand import REGISTRY, Function, Shape, Value
 from tinygraph.core.primitive import Primitive
 from tinygraph.core.values import map_nested
 from tinygraph.ops.arithmetic import astype
-from tinygraph.transforms.derivatives import variable
+from tinygraph.transforms.derivatives import identity
 
 Expr: TypeAlias = Any
 Indices: TypeAlias = tuple[int | None, ...]  # see indices.py
@@ -118,7 +118,7 @@ def applied(head: Head, operands: Sequence[Term], value: Value) -> Expr:
         expr = _ARITHMETIC[head.function](*arguments)
         if not expr.has(sympy.zoo, sympy.nan, sympy.oo, sympy.I):
             return expr
-    return arguments[0] if head.function in (astype, variable) else head(*arguments)
+    return arguments[0] if head.function in (astype, identity) else head(*arguments)
 
 
 def rewritten(
