@@ -86,7 +86,7 @@ class Dense(Module):
 
     def net_input(self, x: Value) -> Value:
         """What the activation is applied to: β − θ."""
-        x, weight = as_array(x), self.weight
+        x, weight = x if type(x) is Tensor else as_array(x), self.weight
         if x.shape[-1:] != (self.inputs,):
             raise ValueError(
                 f"x has shape {x.shape}, but the layer has {self.inputs} input(s): "
@@ -161,7 +161,8 @@ class MLP(Module):
         return [self.layers[0].inputs, *(layer.outputs for layer in self.layers)]
 
     def forward(self, x: Value) -> Value:
-        x = in_order("X", x, self._fitted_columns[0])
+        if labels := self._fitted_columns[0]:
+            x = in_order("X", x, labels)
         for layer in self.layers:
             x = layer(x)
         return x

@@ -28,7 +28,7 @@ from tinygraph.core.context import SCOPE, TRACKING, Scope, setting
 from tinygraph.core.guards import Guarded, leaf_values
 from tinygraph.core.operand import Closure, Value
 from tinygraph.core.primitive import Primitive
-from tinygraph.core.storage import evaluate, frozen_values
+from tinygraph.core.storage import evaluate, unwrap_call
 
 next_serial = itertools.count().__next__
 _new = object.__new__  # a blank Tensor: results need none of the checks that a user's data gets
@@ -74,14 +74,12 @@ class Tensor(Guarded):
 
     def apply(self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]) -> Tensor:
         """Compute `op` of `inputs`, one of which is this Tensor, and link the result to them."""
-        tracked = False
-        for x in inputs:
-            tracked = tracked or (isinstance(x, Tensor) and x.requires_grad)
+        tracked = self.requires_grad or _any_tracked(inputs)
         if not (tracked and op.differentiable and TRACKING.get()):
             return wrap(evaluate(op, inputs, options), op)  # no gradient will come this way
 
-        given = frozen_values(inputs)  # their arrays, safe from later updates
-        result = op.run(given, options)  # the rule's output, then its closures
+        given, rule = unwrap_call(op, inputs)  # the inputs' arrays, safe from later updates
+        result = rule(*given, **options) if options else rule(*given)  # the output, then closures
 
         node = _new(Tensor)
         node.stored = node.output = result[0]
@@ -98,6 +96,13 @@ class Tensor(Guarded):
     def detach(self) -> Tensor:
         """A snapshot of the values, with no link to the graph."""
         return wrap(self.frozen())
+
+
+def _any_tracked(inputs: tuple[Value, ...]) -> bool:
+    for x in inputs:  # noqa: SIM110  (`any` would take longer than many a rule)
+        if isinstance(x, Tensor) and x.requires_grad:
+            return True
+    return False
 
 
 def wrap(array: Value, op: Primitive | None = None, cls: type[Tensor] = Tensor) -> Tensor:

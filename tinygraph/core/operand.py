@@ -24,18 +24,22 @@ Shape: TypeAlias = tuple[int, ...]
 F = TypeVar("F", bound=Function)
 
 REGISTRY: dict[Function, Any] = {}  # NumPy's function -> a primitive, or a function of ours
+_UNSCOPED: set[Function] = set()
 _NUMBERS = frozenset([float, int])
 _NO_OPTIONS: dict[str, Any] = {}
 
 
-def implements(*numpy_functions: Function) -> Callable[[F], F]:
+def implements(*numpy_functions: Function, is_one_step: bool = False) -> Callable[[F], F]:
     """Make the decorated function what these NumPy functions do when given an Operand.
 
-    A primitive that implements a ufunc keeps it as `.ufunc`, for others to know it by.
+    A primitive that implements a ufunc keeps it as `.ufunc`, for others to know it by. A function
+    that `is_one_step` only passes its arguments on to a primitive, so needs no scope.
     """
 
     def register(ours: F) -> F:
         REGISTRY.update(dict.fromkeys(numpy_functions, ours))
+        if is_one_step:
+            _UNSCOPED.add(ours)
         if isinstance(numpy_functions[0], np.ufunc) and hasattr(ours, "ufunc"):
             ours.ufunc = numpy_functions[0]
         return ours
@@ -130,6 +134,8 @@ class Operand:
             try:
                 if not isinstance(ours, FunctionType):  # a primitive is one step already
                     return ours(*args, **kwargs) if kwargs else ours.bind(args, kwargs)
+                if ours in _UNSCOPED:
+                    return ours(*args, **kwargs)
                 return in_scope(FUNCTION, function, ours, args, kwargs)
             except TypeError:
                 if _accepts(ours, args, kwargs):

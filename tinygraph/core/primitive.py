@@ -7,7 +7,6 @@ import functools
 import inspect
 from collections.abc import Sequence
 from inspect import Parameter
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,6 @@ import numpy as np
 from tinygraph.core.context import RECORDER
 from tinygraph.core.operand import Function, Operand, Value
 from tinygraph.core.values import as_array
-
-_PLAIN = frozenset([np.ndarray, np.float64, np.float32, float, int])
 
 
 class Kind(enum.Enum):
@@ -81,23 +78,19 @@ class Primitive:
             return recorder(top, self, arrays, options, inputs)
         return top.apply(self, arrays, options)
 
-    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
-        """The output and then the closures, for the values inside Tensors.
-
-        Among those, a tracer or a symbol is handed the primitive itself to make the output.
-        """
-        for x in values:
-            if type(x) not in _PLAIN and isinstance(x, Operand):
-                return self.value(values, options), *x.closures_for(self, values, options)
-        return self.rule(*values, **options) if options else self.rule(*values)
+    def run(self, /, *values: Value, **options: Any) -> Any:
+        """As the rule, but a tracer or a symbol among `values` is handed the primitive itself."""
+        top = _highest(values)
+        if top is None:
+            return self.rule(*values, **options)
+        return top.apply(self, values, options), *top.closures_for(self, values, options)
 
     def value(self, values: Sequence[Value], options: dict[str, Any]) -> Value:
-        """The output alone, for the values inside Tensors."""
-        for x in values:
-            if type(x) not in _PLAIN and isinstance(x, Operand):
-                top = max((x for x in values if isinstance(x, Operand)), key=attrgetter("level"))
-                return top.apply(self, tuple(values), options)
-        return self.rule(*values, **options)[0]
+        """The output of `run` alone."""
+        top = _highest(values)
+        if top is None:
+            return self.rule(*values, **options)[0]
+        return top.apply(self, tuple(values), options)
 
     def kind_for(self, inputs: Sequence[Value], options: dict[str, Any]) -> Kind:
         """The kind of one call. Only for a user's rule does that depend on the call."""
@@ -147,6 +140,14 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
+
+
+def _highest(values: Sequence[Value]) -> Operand | None:
+    top = None
+    for x in values:
+        if isinstance(x, Operand) and (top is None or x.level > top.level):
+            top = x
+    return top
 
 
 @functools.lru_cache(256)

@@ -14,12 +14,14 @@ from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
 
-from numpy import may_share_memory, ndarray
+from numpy import float32, float64, may_share_memory, ndarray
 
 from tinygraph.core.context import setting
-from tinygraph.core.operand import Operand, Value
+from tinygraph.core.operand import Function, Operand, Value
 from tinygraph.core.primitive import Primitive
 from tinygraph.core.values import as_array
+
+_PLAIN = frozenset([ndarray, float64, float32, float, int])  # the values that hide no tracer
 
 
 def _no_snapshot() -> None:
@@ -68,10 +70,10 @@ class Stored(Operand):
 
     @data.setter
     def data(self, new: Value) -> None:
-        if (values := _BOUND.get()) and self in values:
-            values[self] = new
-            return
         if new is not self.stored:
+            if (values := _BOUND.get()) and self in values:
+                values[self] = new
+                return
             new = new.data.copy() if isinstance(new, Stored) else new
             self.stored = new if type(new) is ndarray and new.dtype == self.dtype else as_array(new)
         self.snapshot = _no_snapshot
@@ -115,26 +117,30 @@ def unwrap(x: Value) -> Value:
     return x.current if isinstance(x, Stored) else x
 
 
-def frozen_values(inputs: Sequence[Value]) -> list[Value]:
-    """`inputs`, with each Tensor's values in an array that nobody will write to."""
-    values, is_bound = [], _BOUND.get()
+def unwrap_call(op: Primitive, inputs: Sequence[Value]) -> tuple[list[Value], Function]:
+    """The values of `inputs`, in arrays that nobody will write to, and the rule to run on them."""
+    values, is_bound, is_plain = [], _BOUND.get(), op.is_built_in
     for x in inputs:
         if isinstance(x, Stored):
             x = x.frozen() if is_bound or (x.snapshot and x.is_lent()) else x.stored
+        if type(x) not in _PLAIN:
+            is_plain = False
         values.append(x)
-    return values
+    return values, op.rule if is_plain else op.run
 
 
 def evaluate(op: Primitive, inputs: Sequence[Value], options: dict[str, Any]) -> Value:
     """The output of a call that no graph will keep. That needs no snapshot of a lent array."""
-    values, lent, is_bound = [], [], _BOUND.get()
+    values, lent, is_bound, is_plain = [], [], _BOUND.get(), op.is_built_in
     for x in inputs:
         if isinstance(x, Stored):
             if x.snapshot and x.is_lent():
                 lent.append(x.stored)
             x = x.current if is_bound else x.stored
+        if type(x) not in _PLAIN:
+            is_plain = False
         values.append(x)
-    output = op.value(values, options)
+    output = op.rule(*values, **options)[0] if is_plain else op.value(values, options)
     for array in lent if lent and isinstance(output, ndarray) else ():
         if output is array or (output.base is not None and may_share_memory(array, output)):
             return output.copy("K")

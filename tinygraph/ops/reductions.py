@@ -93,7 +93,7 @@ def _options(axis: Axis, keepdims: bool) -> dict[str, Any]:
     return {} if axis is None and not keepdims else {"axis": axis, "keepdims": keepdims}
 
 
-@implements(np.sum)
+@implements(np.sum, is_one_step=True)
 def _sum(
     a: Value, axis: Axis = None, dtype: Any = None, *,
     keepdims: bool = False, initial: Value = None, where: Value = True,
@@ -105,12 +105,12 @@ def _sum(
     return total if initial is None else total + stored_in(total, initial)
 
 
-@implements(np.mean)
+@implements(np.mean, is_one_step=True)
 def _mean(
     a: Value, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Value = True
 ) -> Value:
     if where is True and (dtype is None or np.dtype(dtype).kind == "f"):
-        return mean(cast(a, dtype), **_options(axis, keepdims))
+        return mean.bind((cast(a, dtype),), _options(axis, keepdims))
     total = _sum(as_array(a), axis, dtype, keepdims=keepdims, where=where)
     return cast(total / count(a, axis, keepdims, where), dtype)
 

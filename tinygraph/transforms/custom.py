@@ -57,8 +57,8 @@ class CustomPrimitive(Primitive):
         output = super().bind(self._as_arrays(inputs, copy=True), options)
         return wrap(self._held(output)) if options and type(output) is Tensor else output
 
-    def run(self, values: Sequence[Value], options: dict[str, Any]) -> Any:
-        result = super().run(values, options)
+    def run(self, /, *values: Value, **options: Any) -> Any:
+        result = super().run(*values, **options)
         if type(result) is not tuple:
             raise self._malformed()
         closures = [closure and functools.partial(_as_gradient, closure) for closure in result[1:]]
