@@ -124,7 +124,7 @@ def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: 
     def is_misplaced(call: Call, x: Variable, array: Variable) -> bool:
         """A grid, or a kernel's centres, may be as many as the rows, and yet belong to none."""
         role = flow.stretched(call, x, -array.ndim)
-        is_in_net = call.scope and call.scope.path()[0].source is type(problem.net)
+        is_in_net = call.scope and type(problem.net) in [s.source for s in call.scope.path()]
         if role is None or is_in_net or not (x.is_tracked or x in of_target):
             return False
         if array.shape[0] == rows:  # the batch is the whole set, so only a vector can slip
