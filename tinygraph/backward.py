@@ -8,7 +8,7 @@ Any other node's is a sum of shares, one from each operation that used it:
 
 Each share is what that operation's closure makes of the operation's own gradient. So a node can
 pass its gradient on only once all of its users have passed on theirs: the nodes are visited in
-reverse topological order. (A `Node` here is a Tensor.)
+reverse topological order. (Read `Node` and `Operand` here as Tensor.)
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tinygraph.core.guards import seed_for
+from tinygraph.core.guards import misshapen_gradient, seed_for
 from tinygraph.core.nans import handling_nans
 from tinygraph.core.node import ClosuresOf, Gradients, Node
 from tinygraph.core.operand import Operand, Value
@@ -30,7 +30,7 @@ _SERIAL = attrgetter("serial")
 
 def backward(root: Node, seed: Value = None) -> None:
     """Set `.grad` on `root`, and on every tracked node that it came from."""
-    # `backpropagate` is `chain_rule`, below. The seed is the root's own gradient: 1, unless given.
+    # `backpropagate` runs `chain_rule`, below. The seed is the root's own gradient: 1 unless given.
     gradients = backpropagate(topological_order(root), seed_for(root, seed))
     for node, gradient in gradients.items():
         if gradient is None:  # it reaches the root only through steps with no slope
@@ -68,7 +68,7 @@ def chain_rule(
     """
     gradients: Gradients = dict.fromkeys(reversed(nodes))  # None until a share arrives
     gradients[nodes[-1]] = seed
-    for node, upstream in gradients.items():  # by a node's turn, its users have added their shares
+    for node, upstream in gradients.items():  # the loop itself fills in the values still to come
         if upstream is None or not node.inputs:
             continue
         closures, output = closures_of(node) if closures_of else (node.closures, node.output)
@@ -92,10 +92,7 @@ def unbroadcast(share: Value, x: Value, node: Node) -> Value:
         padded = (1,) * (share.ndim - x.ndim) + x.shape
         stretched = tuple([axis for axis, n in enumerate(share.shape) if n != padded[axis]])
         if len(padded) != share.ndim or (stretched and {padded[axis] for axis in stretched} != {1}):
-            raise ValueError(
-                f"A closure of `{node.op.name}` returned a gradient of shape {share.shape} "
-                f"for an input of shape {x.shape}."
-            )
+            raise misshapen_gradient(node, share, x)  # no broadcast explains it: a faulty rule
         share = (share.sum(axis=stretched) if stretched else share).reshape(x.shape)
     return share if share.dtype == x.dtype else share.astype(x.dtype)
 

@@ -75,7 +75,7 @@ class Tensor(Guarded):
     def apply(self, op: Primitive, inputs: tuple[Value, ...], options: dict[str, Any]) -> Tensor:
         """Compute `op` of `inputs`, one of which is this Tensor, and link the result to them."""
         tracked = self.requires_grad or _any_tracked(inputs)
-        if not (tracked and op.differentiable and TRACKING.get()):
+        if not (tracked and op.differentiable and TRACKING.get()):  # as for `a < b`, or in no_grad
             return wrap(evaluate(op, inputs, options), op)  # no gradient will come this way
 
         given, rule = unwrap_call(op, inputs)  # the inputs' arrays, safe from later updates

@@ -127,3 +127,10 @@ def seed_for(root: Node, seed: Value) -> Value:
     if seed.shape != result.shape:
         raise ValueError(f"The seed has shape {seed.shape}, but the result has {result.shape}.")
     return seed
+
+
+def misshapen_gradient(node: Node, gradient: Value, x: Value) -> ValueError:
+    return ValueError(
+        f"A closure of `{node.op.name}` returned a gradient of shape {gradient.shape} "
+        f"for an input of shape {x.shape}."
+    )

@@ -51,4 +51,8 @@ def names_of(variables: Sequence[Variable], loss: Variable | None = None) -> dic
         plain = unicodedata.normalize("NFKC", stem)
         return Name(stem, next(n for n in numbers[stem] if f"{plain}{n}" not in taken))
 
-    return {x: name(x) for x in variables}
+    # Tensors go by age, so that every view of a graph numbers them alike.
+    ages = {
+        x: x.tensor.serial for x in variables if x.tensor is not None and (x.name or x.is_tracked)
+    }
+    return {x: name(x) for x in sorted(variables, key=lambda x: ages.get(x, -1))}

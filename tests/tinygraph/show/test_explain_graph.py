@@ -133,7 +133,23 @@ def test_a_factorisation_is_one_step_with_several_outputs():
 def test_a_mask_does_not_read_as_positions():
     x = leaf([[3.0, 1.0], [0.0, 4.0]], "x")
     assert "t₁ = x[[True, False]] = " in str(tg.explain(x[np.array([True, False])]))
-    assert "t₁ = x[2 × 2 mask] = [3, 4]" in str(tg.explain(x[x > 2]))
+    assert "t₁ = x[[[True, False], [False, True]]] = [3, 4]" in str(tg.explain(x[x > 2]))
+    large = leaf(np.eye(3), "x")
+    assert "t₁ = x[3 × 3 mask] = [1, 1, 1]" in str(tg.explain(large[large > 0]))
+
+
+def test_a_gradient_keeps_the_place_of_its_factor():
+    u, _, vh = np.linalg.svd(leaf([[3.0, 1.0], [0.0, 2.0]], "a"))
+    assert "svd_vjp(∂L/∂t₁, a)" in str(tg.explain(u[0, 0]))
+    assert "svd_vjp(0, 0, ∂L/∂t₁, a)" in str(tg.explain(vh[0, 0]))
+
+
+def test_a_drawing_numbers_a_shared_name_as_the_derivation_does():
+    a, b = leaf(1.0, "w"), leaf(2.0, "w")
+    first = np.sin(b) * a
+    a.data += 1
+    for shown in (str(tg.explain(y := first + np.cos(a))), tg.draw(y).svg()):
+        assert "sin(w₃)" in shown and "cos(w₂)" in shown
 
 
 def test_the_legend_is_for_the_marks_used_and_not_for_names_that_look_like_them():

@@ -24,7 +24,7 @@ from tinygraph.show.math.render import width
 from tinygraph.show.math.typeset import Binding, Math
 from tinygraph.show.math.value import Symbolic, head_of
 from tinygraph.tensor import Tensor
-from tinygraph.trace.names import names_of, write_out_index
+from tinygraph.trace.names import Name, names_of, write_out_index
 from tinygraph.trace.program import Call, Trace, Variable
 
 MOST_NODES = 20_000
@@ -85,12 +85,13 @@ class _ChainRule:
         found, variables = backpropagate(nodes, self.seed), trace.variables
         self.gradients = {variables[node]: found[node] for node in nodes if node in variables}
         self.has_overflowed = has_overflowed(nodes, self.seed)
-        used = (x for y in self.gradients for x in (*(y.call.inputs if y.call else ()), y))
-        shown = [x for x in dict.fromkeys(used) if x.ndim or x.is_tracked or x.name]
-        self.names = {
-            x: t.name(stem) if number is None else t.indexed(t.name(stem), number)
-            for x, (stem, number) in names_of(shown, self.root).items()
-        }
+        used = [x for call in self.calls for x in (*call.inputs, *call.outputs)] or [self.root]
+        shown = [
+            x for x in dict.fromkeys(used) if x.is_tracked or (not x.call and (x.ndim or x.name))
+        ]
+        named = names_of(shown, self.root)
+        listed = (x for y in self.gradients for x in (*(y.call.inputs if y.call else ()), y))
+        self.names = {x: _written(named[x]) for x in listed if x in named}
         self.result = t.name("L") if self.root.ndim else self.names[self.root]
 
     def _gradient_name(self, x: Variable) -> Math:
@@ -201,6 +202,11 @@ class _ChainRule:
             chain = formula if output is self.root else t.multiplied([upstream, link], t.DOT)
             in_numbers = t.multiplied([t.array(g.value), t.array(slope)], t.CROSS)
             yield x, _Share(chain, formula, in_numbers, value)
+
+
+def _written(name: Name) -> Math:
+    stem = t.name(name.stem)
+    return stem if name.number is None else t.indexed(stem, name.number)
 
 
 def _bundled(parts: Sequence[Value]) -> Value:

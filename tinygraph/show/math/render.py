@@ -131,7 +131,7 @@ def option_text(option: Any) -> str:
         return ":".join("" if n is None else str(n) for n in ends)
     if not isinstance(option, np.ndarray):
         return "…" if option is ... else getattr(option, "__name__", str(option))
-    if option.dtype == bool and option.ndim > 1:
+    if option.dtype == bool and option.ndim > 1 and option.size > 6:
         return f"{' × '.join(map(str, option.shape))} mask"
     return as_text(t.array(option, lambda entry: t.words(str(entry))))
 

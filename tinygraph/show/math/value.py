@@ -119,7 +119,8 @@ class Symbolic(Operand):
                 return g * local  # type: ignore[no-any-return]
             gradients = g.parts if isinstance(g, Bundle) else [g]
             call["used"] = [i for i, gradient in enumerate(gradients) if gradient is not None]
-            inputs = [*(gradients[i] for i in call["used"]), *inputs]
+            # An output that was not used keeps its place, as a 0.
+            inputs = [*(0 if g is None else g for g in gradients[: call["used"][-1] + 1]), *inputs]
             value = vjp(*_numbers(inputs), **call)
         head = Head(vjp, call, np.shape(value), name=f"{op.name}_vjp{which}")
         return self._made_by(head, inputs, value)
@@ -180,10 +181,10 @@ def _only_scales(op: Primitive, values: Sequence[Value], options: dict[str, Any]
 def vjp(
     *values: Value, op: Primitive, options: dict[str, Any], position: int, used: Sequence[int]
 ) -> Value:
-    """What a closure returns, given the gradients of the `used` outputs and then the inputs."""
-    result, *closures = op.rule(*values[len(used) :], **options)
+    """What a closure returns, given gradients up to the last `used` output, then the inputs."""
+    result, *closures = op.rule(*values[used[-1] + 1 :], **options)
     if isinstance(result, Bundle):
-        given = dict(zip(used, values))
+        given = {i: values[i] for i in used}
         return closures[position](Bundle(map(given.get, range(op.outputs))), result)
     return closures[position](values[0] * np.ones(np.shape(result)), result)
 
