@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import warnings
 from collections.abc import Sequence
@@ -12,8 +13,7 @@ import numpy as np
 from nn.activations import RANGES, made_by
 from nn.data import Array
 from nn.objective import Objective, check_shapes
-from nn.training.problem import Problem
-from tinygraph.backward import backpropagate, topological_order
+from nn.training.problem import Problem, gradients_from
 from tinygraph.core.frames import user_frame
 from tinygraph.core.operand import Shape, Value
 from tinygraph.ops.arithmetic import multiply
@@ -53,15 +53,19 @@ class Trial:
                 trial.failure = failure
         return trial
 
+    @functools.cached_property
     def flow(self) -> RowFlow:
         return RowFlow(self.trace, self.batch)
+
+    @functools.cached_property
+    def of_batch(self) -> set[Variable]:
+        return self.trace.dependents(self.batch)
 
     def steepest(self, problem: Problem) -> float:
         """The largest finite element of the error's gradient."""
         if self.error is None:
             return 0.0
-        seed = np.ones((), self.error.dtype)
-        gradients = problem.of_parameters(backpropagate(topological_order(self.error), seed))
+        gradients = problem.of_parameters(gradients_from(self.error))
         return max(float(np.abs(g).max(initial=0, where=np.isfinite(g))) for g in gradients)
 
 
@@ -72,9 +76,8 @@ def check_loss(problem: Problem, arrays: list[Array], given_rows: int) -> Value:
     """
     trial = Trial.of(problem, arrays, is_first=True)
     if not problem.objective.is_built_in:
-        flow = trial.flow()
-        _check_pairings(problem, arrays, trial, flow)
-        _check_outside_arrays(problem, trial, flow, {given_rows, len(problem.examples)})
+        _check_pairings(problem, arrays, trial)
+        _check_outside_arrays(problem, trial, {given_rows, len(problem.examples)})
     if trial.failure:
         if trial.prediction and trial.trace.failed_to_broadcast():
             check_shapes(trial.prediction[0], arrays[1], trial.failure)
@@ -82,22 +85,22 @@ def check_loss(problem: Problem, arrays: list[Array], given_rows: int) -> Value:
     if not problem.objective.is_built_in:
         problem.refresh()  # a Module may make its parameters in its first call
         if problem.batches.size == 1 == len(arrays[0]):
-            _check_one_row_is_enough(problem, trial, flow)
+            _check_one_row_is_enough(problem, trial)
     _check_connected(problem, trial)
     return trial.prediction[-1] if trial.prediction else None
 
 
-def _check_pairings(problem: Problem, arrays: list[Array], trial: Trial, flow: RowFlow) -> None:
+def _check_pairings(problem: Problem, arrays: list[Array], trial: Trial) -> None:
     """Refuse (rows, 1) against (rows,), and its kin, which NumPy makes rows × rows."""
     rows = len(arrays[0])
-    if rows == 1 or not flow.pairings:
+    if rows == 1 or not trial.flow.pairings:
         return
     # An axis may be as long as the batch by chance. It is not also as long as another batch.
     half = rows if rows <= 64 else 32
     other = Trial.of(problem, [np.concatenate([x[:half], x[:half]]) for x in arrays])
-    confirmed = {(call.op, call.line) for call, _ in other.flow().pairings}
-    of_batch, is_whole_set = trial.trace.dependents(trial.batch), rows == len(problem.examples)
-    for call, (a, b) in flow.pairings:
+    confirmed = {(call.op, call.line) for call, _ in other.flow.pairings}
+    of_batch, is_whole_set = trial.of_batch, rows == len(problem.examples)
+    for call, (a, b) in trial.flow.pairings:
         reads_the_set = is_whole_set and of_batch.isdisjoint(call.inputs)  # as in net(X) - y
         if other.failure or reads_the_set or (call.op, call.line) in confirmed:
             raise _pairing_error(call, a, b)
@@ -114,17 +117,17 @@ def _pairing_error(call: Call, a: Shape, b: Shape) -> ValueError:
     )
 
 
-def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: set[int]) -> None:
+def _check_outside_arrays(problem: Problem, trial: Trial, sizes: set[int]) -> None:
     """Refuse an array with a value for each row of the set, which a batch's rows don't follow."""
     trace, rows = trial.trace, trial.batch[0].shape[0]
     failed = [trace.failed] if trace.failed and trial.failure and rows < max(sizes) else []
     sizes = sizes - {1, problem.net.outputs}
-    of_batch, of_target = trace.dependents(trial.batch), trace.dependents(trial.batch[1:2])
+    of_batch, of_target = trial.of_batch, trace.dependents(trial.batch[1:2])
 
     def is_misplaced(call: Call, x: Variable, array: Variable) -> bool:
         """A grid, or a kernel's centres, may be as many as the rows, and yet belong to none."""
-        role = flow.stretched(call, x, -array.ndim)
-        is_in_net = call.scope and type(problem.net) in [s.source for s in call.scope.path()]
+        role = trial.flow.stretched(call, x, -array.ndim)
+        is_in_net = type(problem.net) in [scope.source for scope in call.scopes]
         if role is None or is_in_net or not (x.is_tracked or x in of_target):
             return False
         if array.shape[0] == rows:  # the batch is the whole set, so only a vector can slip
@@ -149,15 +152,15 @@ def _check_outside_arrays(problem: Problem, trial: Trial, flow: RowFlow, sizes: 
                 ) from trial.failure
 
 
-def _check_one_row_is_enough(problem: Problem, trial: Trial, flow: RowFlow) -> None:
+def _check_one_row_is_enough(problem: Problem, trial: Trial) -> None:
     """Refuse a loss that compares rows, and so has a gradient on several but none on one."""
     is_tracked = trial.error is not None and trial.error.requires_grad
-    if is_tracked and not (flow.compares_rows and trial.steepest(problem) < _SMALL_GRADIENT):
+    if is_tracked and not (trial.flow.compares_rows and trial.steepest(problem) < _SMALL_GRADIENT):
+        return
+    together = Trial.of(problem, problem.examples.spread(_ROWS_TOGETHER).arrays)
+    if not together.flow.compares_rows:
         return
     arrays = problem.examples.spread(_ROWS_TRIED).arrays
-    together = Trial.of(problem, problem.examples.spread(_ROWS_TOGETHER).arrays)
-    if not together.flow().compares_rows:
-        return
     slope = together.steepest(problem) or Trial.of(problem, arrays).steepest(problem)
     alone = (Trial.of(problem, [x[i : i + 1] for x in arrays]) for i in range(len(arrays[0])))
     if all(each.steepest(problem) < _SMALL_GRADIENT * slope for each in alone):

@@ -7,8 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nn.data import Array, Examples
-from nn.training.problem import Problem
-from tinygraph.backward import backpropagate, topological_order
+from nn.training.problem import Problem, gradients_from
 from tinygraph.core.values import is_finite
 from tinygraph.tensor import Tensor, wrap
 from tinygraph.trace.non_finite import gradient_origins, value_origins
@@ -81,8 +80,7 @@ def _origin(
         root = loss(*map(wrap, batch))
     origins, way = value_origins(trace, [trace.variable(root)]), "forward"
     if spoilt and not origins:
-        what, way, seed = "gradient", "backward", np.ones(root.shape, root.dtype)
-        gradients = backpropagate(topological_order(root), seed)
+        what, way, gradients = "gradient", "backward", gradients_from(root)
         leaf = trace.variable(spoilt[0])
         origins = gradient_origins(trace, [leaf], lambda x: gradients.get(x.tensor))
     if not origins:

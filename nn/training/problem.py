@@ -13,7 +13,7 @@ from nn.data import Array, Examples
 from nn.objective import Objective
 from nn.optimizers import SGD, Adam, AdaptiveRate, Momentum, Optimizer, State
 from nn.training.parameters import Reads, Selection
-from tinygraph.backward import backpropagate, chain_rule
+from tinygraph.backward import backpropagate, chain_rule, topological_order
 from tinygraph.core.batches import Batches
 from tinygraph.core.node import Gradients
 from tinygraph.core.operand import Value
@@ -182,3 +182,8 @@ class Problem:
             kept[p] = state and tuple([np.array(s, p.dtype) for s in state])
         for p, value in zip(self.parameters, values):
             p.data[...] = value
+
+
+def gradients_from(root: Tensor) -> Gradients:
+    """Those that `root.backward()` would find, without setting any `.grad`."""
+    return backpropagate(topological_order(root), np.ones(root.shape, root.dtype))

@@ -15,7 +15,7 @@ from nn.checks import positive_integer, positive_number
 from nn.data import Array
 from nn.optimizers import Optimizer
 from nn.training.monitor import Monitor
-from nn.training.problem import Problem
+from nn.training.problem import Problem, gradients_from
 from tinygraph.backward import backpropagate, topological_order
 from tinygraph.core.limits import check_fits_in_memory
 from tinygraph.core.operand import Value
@@ -228,7 +228,7 @@ def _gauss_newton(monitor: Monitor) -> Array:
     error = Tensor(0.0, requires_grad=True)
     with bound({p: np.ones(p.shape) for p in problem.parameters}):
         total = problem.objective.penalised(error, len(examples))
-        found = backpropagate(topological_order(total), np.ones(()))
+        found = gradients_from(total)
     return np.asarray(found[error] * curvature + np.diag(_joined(problem.of_parameters(found))))
 
 
@@ -240,9 +240,7 @@ def _rows_can_have_own_parameters(problem: Problem) -> bool:
     except (ValueError, IndexError):
         return False
     total, count = problem.net(wrap(batch[0])).sum(), len(problem.parameters)
-    expected = _joined(
-        problem.of_parameters(backpropagate(topological_order(total), np.ones((), total.dtype)))
-    )
+    expected = _joined(problem.of_parameters(gradients_from(total)))
     summed = _joined([np.sum(blocks[i::count], axis=(0, 1)) for i in range(count)])
     slack = 1e-4 * np.abs(expected).max()
     return summed.shape == expected.shape and np.allclose(summed, expected, 1e-3, slack, True)

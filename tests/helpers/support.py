@@ -31,6 +31,14 @@ def run_script(path, folder, encoding="utf-8"):
     return run.stdout
 
 
+def run_code(code, timeout=None):
+    """What `code` prints in a new interpreter, stripped. It must succeed."""
+    options = {"cwd": ROOT, "capture_output": True, "text": True, "timeout": timeout}
+    run = subprocess.run([sys.executable, "-c", code], **options)
+    assert run.returncode == 0, run.stderr
+    return run.stdout.strip()
+
+
 def printing(encoding):
     """A `with` block in which stdout has this encoding, and keeps its bytes in `.buffer`."""
     stdout = io.TextIOWrapper(io.BytesIO(), encoding, newline="\n", write_through=True)

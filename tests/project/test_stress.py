@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import ENGINES, ROOT, flat, table
+from support import ENGINES, ROOT, flat, run_code, table
 
 import nn
 import tinygraph as tg
@@ -166,10 +166,7 @@ def test_fits_in_worker_processes(method):
             "    print(list(pool.map(train_one, range(4))))"
         ),
     )
-    run = subprocess.run(
-        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, timeout=120
-    )
-    assert run.stdout.strip() == str(expected), run.stderr
+    assert run_code(script, timeout=120) == str(expected)
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,6 @@ import copy
 import gc
 import math
 import pickle
-import subprocess
-import sys
 import threading
 import weakref
 
@@ -13,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import ROOT
+from support import run_code
 
 import tinygraph as tg
 
@@ -57,8 +55,7 @@ def test_a_million_operations_differentiate_and_are_freed():
         "for _ in range(500_000): y = y * 1.0 + x\n"
         "y.backward(); del y; print(x.grad)"
     )
-    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert (run.returncode, run.stdout.strip()) == (0, "500001.0")
+    assert run_code(script) == "500001.0"
 
 
 def test_a_dropped_graph_is_freed_without_the_collector():
@@ -207,5 +204,4 @@ def test_importing_loads_numpy_and_no_other_package():
         "print(sorted({m.split('.')[0] for m in set(sys.modules) - before}"
         " - set(sys.stdlib_module_names) - {'numpy'}))"
     )
-    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert run.stdout.strip() == "['nn', 'tinygraph']"
+    assert run_code(script) == "['nn', 'tinygraph']"

@@ -14,8 +14,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tinygraph.core.operand import Shape
+
 Axes: TypeAlias = tuple[int, ...]
-Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
 
 LEAVES = ("state", "data", "constant", "literal")

@@ -15,6 +15,7 @@ from tinygraph.compiler.vecmath import ELEMENTWISE
 from tinygraph.core.frames import Line
 from tinygraph.core.operand import Function, Shape, Value
 from tinygraph.core.primitive import Primitive
+from tinygraph.core.values import broadcast_shapes
 from tinygraph.ops import activations, arithmetic, indexing, matmul, reductions, shapes
 from tinygraph.trace.program import Call, NotCompilable, Trace
 from tinygraph.trace.tracer import trace_of
@@ -107,12 +108,9 @@ def _loop_types(ufunc: np.ufunc, *types: Any) -> tuple[DType, ...]:
     return ufunc.resolve_dtypes((*types, None))
 
 
-_broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
-
-
 def _broadcast(xs: Sequence[View]) -> tuple[list[Use], Shape]:
     """The views' nodes on the axes of the shape that they broadcast to, and that shape."""
-    shape = _broadcast_shapes(*[x.shape for x in xs])
+    shape = broadcast_shapes(*[x.shape for x in xs])
     shifts = [len(shape) - len(x.shape) for x in xs]
     return [x.use.through(range(n, len(shape))) if n else x.use for x, n in zip(xs, shifts)], shape
 

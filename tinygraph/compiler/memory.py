@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygraph.compiler.fuse import Kernel
-from tinygraph.compiler.graph import DType, LoweredStep, Node, Shape, storage
+from tinygraph.compiler.graph import DType, LoweredStep, Node, storage
+from tinygraph.core.operand import Shape
 
 ALIGNMENT = 64
 # Small arrays go on the stack, for LLVM to keep in registers.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinygraph.core.node import STORED, ClosuresOf, Node
+from tinygraph.core.node import ClosuresOf, Node
 from tinygraph.core.operand import Closure, Operand, Value
 from tinygraph.core.primitive import Kind
 from tinygraph.core.storage import unwrap
@@ -20,7 +20,7 @@ def is_elementwise(node: Node) -> bool:
     return node.op.kind_for(node.inputs, node.options) is Kind.ELEMENTWISE
 
 
-def with_masks(closures_of: ClosuresOf = STORED) -> ClosuresOf:
+def with_masks(closures_of: ClosuresOf) -> ClosuresOf:
     """The same closures, with zero absorbing in those of elementwise calls."""
 
     def masked(node: Node) -> tuple[Sequence[Closure | None], Value]:

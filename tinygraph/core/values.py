@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import sys
@@ -13,6 +14,8 @@ import numpy as np
 from tinygraph.core.operand import Operand, Value
 
 _KEPT = (np.dtype(np.float64), np.dtype(np.float32), np.dtype(bool))
+
+broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)  # a trace repeats few shapes
 
 
 def as_array(x: Value, copy: bool = False) -> Value:

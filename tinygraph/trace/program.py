@@ -83,6 +83,11 @@ class Call:
         inputs = [x.value if x.tensor is None else x.tensor for x in self.inputs]
         return self.op.kind_for(inputs, self.options)
 
+    @property
+    def scopes(self) -> list[Scope]:
+        """The scopes that it was made in, outermost first."""
+        return self.scope.path() if self.scope else []
+
 
 @dataclass
 class Trace:

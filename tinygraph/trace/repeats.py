@@ -94,8 +94,7 @@ class _Search:
 
     def _scopes_across(self, i: int) -> int:
         """How many scopes hold both call `i` and the one before."""
-        before, after = self.calls[i - 1].scope, self.calls[i].scope
-        return len({*before.path()} & {*after.path()}) if before and after else 0
+        return len({*self.calls[i - 1].scopes} & {*self.calls[i].scopes})
 
     def _can_open(self, i: int, period: int) -> bool:
         """The first step may differ from the rest in where the state they pass on comes from."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tinygraph.core.context import Scope, ScopeKind
+from tinygraph.core.context import ScopeKind
 from tinygraph.core.primitive import Kind
 from tinygraph.ops import reductions, shapes
 from tinygraph.ops.indexing import ARRAY, getitem
@@ -63,7 +63,7 @@ class RowFlow:
                 continue
             self._roles[y := call.outputs[0]] = roles
             self._counts.update(n for n, role in zip(y.shape, roles) if role is Role.ROWS)
-            if any(scope.source in _DIAGONALS for scope in _scopes(call)):
+            if any(scope.source in _DIAGONALS for scope in call.scopes):
                 # The diagonal of all pairs sets each row against itself again.
                 behind = trace.sources(call.inputs)
                 self.pairings = [p for p in self.pairings if p.call.outputs[0] not in behind]
@@ -204,7 +204,7 @@ def _reshaped(call: Call, roles: Roles) -> Roles:
     """The roles after a reshape. Rows go to the new axis along which the first of them change."""
     before, after = call.inputs[0].shape, call.outputs[0].shape
     # `reshape(-1, 1)` is just a column, but np.expand_dims and np.outer mean their axes.
-    functions = [s.source for s in _scopes(call) if s.kind is ScopeKind.FUNCTION]
+    functions = [s.source for s in call.scopes if s.kind is ScopeKind.FUNCTION]
     is_meant = len(after) > max(2, len(before)) or functions not in ([], [np.reshape])
     result = [Role.INSERTED if n == 1 and is_meant else Role.OTHER for n in after]
     for axis in (i for i, role in enumerate(roles) if role is Role.ROWS and after):
@@ -214,10 +214,6 @@ def _reshaped(call: Call, roles: Roles) -> Roles:
     return tuple(result)
 
 
-def _scopes(call: Call) -> list[Scope]:
-    return call.scope.path()[::-1] if call.scope else []  # innermost first
-
-
 def _leaves_module(maker: Call, reader: Call) -> bool:
-    module = next((s for s in _scopes(maker) if s.kind is ScopeKind.MODULE), None)
-    return module is not None and module not in _scopes(reader)
+    module = next((s for s in reversed(maker.scopes) if s.kind is ScopeKind.MODULE), None)
+    return module is not None and module not in reader.scopes

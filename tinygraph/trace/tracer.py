@@ -17,7 +17,7 @@ from tinygraph.core.context import SCOPE
 from tinygraph.core.frames import user_line
 from tinygraph.core.operand import REGISTRY, Function, Operand, Shape, Value
 from tinygraph.core.primitive import Kind, Primitive
-from tinygraph.core.values import map_nested
+from tinygraph.core.values import broadcast_shapes, map_nested
 from tinygraph.ops.matmul import matmul
 from tinygraph.tensor import next_serial
 from tinygraph.trace.program import Call, NotCompilable, Trace, Variable
@@ -170,7 +170,7 @@ def _shape_and_dtype(
         types: list[Any] = [
             type(x.value) if type(x.value) in (int, float) else x.dtype for x in inputs
         ]
-        shape = _broadcast_shapes(*[x.shape for x in inputs])
+        shape = broadcast_shapes(*[x.shape for x in inputs])
         return shape, _result_type(op, *types, **options)
     dummies = [
         _ones(x) if x.value is None or isinstance(x.value, Tracer) else x.value for x in inputs
@@ -182,9 +182,6 @@ def _shape_and_dtype(
     with np.errstate(all="ignore"):
         output = op.rule(*dummies, **options)[0]
     return output.shape, output.dtype
-
-
-_broadcast_shapes = functools.lru_cache(256)(np.broadcast_shapes)
 
 
 @functools.lru_cache(1024, typed=True)

@@ -68,6 +68,7 @@ class BatchScan:
     def __init__(self, step: BatchStep, data: Sequence[Any], batches: Batches) -> None:
         self.step, self.data, self.batches = step, data, batches
         self.native: Loop | None = None
+        self._native_state: Any = None  # its arrays, nested as the state is
 
     def compile(self, state: Any, watch: Watch | None = None) -> None:
         """Compile for states like this one, or raise NotCompilable."""

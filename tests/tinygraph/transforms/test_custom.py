@@ -2,13 +2,11 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import ROOT, table
+from support import run_code, table
 
 import nn
 import tinygraph as tg
@@ -102,8 +100,7 @@ def test_a_primitive_from_a_script_reaches_other_processes():
         "slope = joblib.delayed(lambda op: float(tg.grad(op)(2.0)))\n"
         "print(joblib.Parallel(2)(map(slope, ops)))"
     )
-    run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert run.stdout.strip() == "[12.0, 12.0]", run.stderr
+    assert run_code(script) == "[12.0, 12.0]"
 
 
 def test_an_effect_in_a_rule_is_seen():
